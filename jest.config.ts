@@ -1,0 +1,21 @@
+import type { Config } from 'jest';
+
+const config: Config = {
+  roots: ['<rootDir>/test'],
+  testMatch: ['**/*.test.ts'],
+  testTimeout: 30_000,
+  globalSetup: '<rootDir>/test/support/global-setup.js',
+  extensionsToTreatAsEsm: ['.ts'],
+  transform: {
+    '\\.ts$': ['ts-jest', { useESM: true, tsconfig: '<rootDir>/test/tsconfig.json' }],
+  },
+  moduleNameMapper: {
+    // @fastify/middie requires an ESM-only release of it, which jest cannot do on Node 20.
+    '^path-to-regexp$': '<rootDir>/node_modules/path-to-regexp',
+    '^nestjs-ratelimit$': '<rootDir>/src/index.ts',
+    '^nestjs-ratelimit/(\\w+)$': '<rootDir>/src/$1/index.ts',
+    '^(\\.{1,2}/.*)\\.js$': '$1',
+  },
+};
+
+export default config;
