@@ -1,0 +1,138 @@
+import { Refusals } from './refusals.js';
+import type { FailureMode } from './settings.js';
+import {
+  admits,
+  andThen,
+  canEverFit,
+  type Change,
+  type Claim,
+  type Clock,
+  madeUpReading,
+  type MaybePromise,
+  NO_MARK,
+  type Reading,
+  type RemoteStore,
+  type Store,
+} from './store.js';
+
+const DENIED_RETRY_MS = 1000;
+
+/** A store that answers at once. */
+export interface LocalStore extends Store {
+  decide(claims: readonly Claim[]): readonly Reading[];
+  apply(claim: Claim, change: Change): Reading | undefined;
+}
+
+export interface FailoverOptions {
+  readonly whenRedisFails: FailureMode;
+  readonly clock: Clock;
+  readonly clockIsInjected: boolean;
+}
+
+/** Asks the remote store when it has to and can, and otherwise answers in its place. */
+export class FailoverStore implements Store {
+  private readonly refusals: Refusals;
+
+  constructor(
+    private readonly remote: RemoteStore,
+    private readonly local: LocalStore,
+    private readonly options: FailoverOptions,
+  ) {
+    this.refusals = new Refusals(options.clock, options.clockIsInjected);
+  }
+
+  decide(claims: readonly Claim[]): MaybePromise<readonly Reading[]> {
+    const now = this.options.clock();
+    const replayed = this.refusals.replay(claims, now);
+    if (replayed !== undefined) return replayed;
+    const partitions = claims.length > 1 ? this.partition(claims) : undefined;
+    if (partitions) return this.decideApart(claims, partitions, now);
+    return (
+      this.remote.decide(claims)?.then((readings) => {
+        if (readings === undefined) return this.standIn(claims);
+        this.refusals.record(claims, readings, now);
+        return readings;
+      }) ?? this.standIn(claims)
+    );
+  }
+
+  apply(claim: Claim, change: Change): MaybePromise<Reading | undefined> {
+    const { verb } = change;
+    if ('receipt' in change && change.receipt.standIn) {
+      const local = change.receipt.standIn === 'memory' && this.local.apply(claim, change);
+      return local ? { ...local, standIn: 'memory' } : undefined;
+    }
+    const looking = verb === 'peek' || verb === 'recall';
+    if (!looking) this.refusals.doubt(claim);
+    return andThen(this.remote.apply(claim, change), (reading) => {
+      if (reading === undefined) return looking ? this.peekStandIn(claim) : undefined;
+      if (verb !== 'recall') this.refusals.observe(claim, reading);
+      if (verb === 'reset') this.local.apply(claim, change);
+      return reading;
+    });
+  }
+
+  async close(): Promise<void> {
+    await this.remote.close();
+    await this.local.close();
+    this.refusals.clear();
+  }
+
+  /** Undefined if all claims lie in one partition. */
+  private partition(claims: readonly Claim[]): Claim[][] | undefined {
+    const first = this.remote.partitionOf(claims[0]!);
+    if (claims.every((claim) => this.remote.partitionOf(claim) === first)) return undefined;
+    const groups = new Map<number, Claim[]>();
+    for (const claim of claims) {
+      const partition = this.remote.partitionOf(claim);
+      groups.set(partition, [...(groups.get(partition) ?? []), claim]);
+    }
+    return [...groups.values()];
+  }
+
+  /** Decides each group on its own, and gives every charge back if one group refuses. */
+  private async decideApart(
+    claims: readonly Claim[],
+    groups: readonly Claim[][],
+    askedAt: number,
+  ): Promise<readonly Reading[]> {
+    const answers = await Promise.all(
+      groups.map(async (group) => (await this.remote.decide(group)) ?? this.standIn(group)),
+    );
+    const [grouped, groupedReadings] = [groups.flat(), answers.flat()];
+    let readings = claims.map((claim) => groupedReadings[grouped.indexOf(claim)]!);
+    if (!admits(claims, readings)) {
+      readings = readings.map((receipt, i) => {
+        if (receipt.mark === NO_MARK) return receipt;
+        void this.apply(claims[i]!, { verb: 'amend', receipt, final: 0 });
+        return { ...receipt, room: receipt.room + claims[i]!.terms.cost, mark: NO_MARK };
+      });
+    }
+    this.refusals.record(claims, readings, askedAt);
+    return readings;
+  }
+
+  /** The answer that needs no counter, if this claim has one during an outage. */
+  private verdictInOutage(claim: Claim): Reading | undefined {
+    const { terms } = claim;
+    const mode = terms.rule.settings.whenRedisFails ?? this.options.whenRedisFails;
+    if (mode === 'deny') return madeUpReading(0, DENIED_RETRY_MS, 'deny');
+    if (!canEverFit(terms)) return madeUpReading(terms.capacity, Infinity, mode);
+    return mode === 'allow' ? madeUpReading(terms.capacity, 0, mode) : this.refusals.uphold(claim);
+  }
+
+  private peekStandIn(claim: Claim): Reading {
+    const reading = this.verdictInOutage(claim);
+    return reading ?? { ...this.local.apply(claim, { verb: 'peek' })!, standIn: 'memory' };
+  }
+
+  private standIn(claims: readonly Claim[]): readonly Reading[] {
+    const verdicts = claims.map((claim) => this.verdictInOutage(claim));
+    if (verdicts.some((verdict, i) => verdict && !admits([claims[i]!], [verdict]))) {
+      return claims.map((claim) => this.peekStandIn(claim));
+    }
+    const counted = this.local.decide(claims.filter((_, i) => !verdicts[i]));
+    let next = 0;
+    return verdicts.map((verdict) => verdict ?? { ...counted[next++]!, standIn: 'memory' });
+  }
+}

@@ -1,0 +1,97 @@
+import { type AddressKeys, UNKNOWN_ADDRESS } from './address.js';
+import type { Catalog, Entry, LimitOptions } from './catalog.js';
+import { BadInputError, quote, RateLimitConfigError, within } from './errors.js';
+import { encodeKey, EVERYONE, joinKeys, type KeyFold } from './key.js';
+import { parseUnits, toUnits } from './parse.js';
+import type { Claim } from './store.js';
+
+const FOLDED: KeyFold = { ignoreCase: true, foldsByDefault: false, secret: false, address: false };
+
+/** A cost that came with a call. */
+export function readCost(value: unknown, least: number): number {
+  const cost = toUnits(value, least);
+  if (cost === undefined) {
+    throw new BadInputError(`The cost of this call must be a whole number of at least ${least}.`);
+  }
+  return cost;
+}
+
+/** Reads the arguments of the limiter's methods, where keys are values and never expressions. */
+export class LimitReader {
+  constructor(
+    private readonly catalog: Catalog,
+    private readonly addresses: AddressKeys,
+  ) {}
+
+  claim(options: LimitOptions): Claim {
+    const entry = this.catalog.resolve(options);
+    const max = this.max(entry, options);
+    if (max === undefined) {
+      throw new RateLimitConfigError(
+        `Rate limit "${entry.rule.budget.name}" reads its max from each call. Pass max as well.`,
+      );
+    }
+    if (entry.keyLengths === undefined) entry.rule.budget.lastMax = max;
+    return {
+      terms: entry.rule.terms(max, this.cost(entry, options)),
+      key: this.key(entry, options),
+    };
+  }
+
+  max({ rule }: Entry, { max }: LimitOptions): number | undefined {
+    if (max === undefined) return rule.budget.lastMax ?? rule.traits.max;
+    return toUnits(max, 0) ?? this.badMax(rule.budget.name, max);
+  }
+
+  cost(entry: Entry, { cost }: LimitOptions): number {
+    return cost === undefined ? (entry.cost ?? 1) : readCost(cost, 0);
+  }
+
+  /** The stored key, as the rules of this name would have made it. */
+  key(entry: Entry, options: LimitOptions): string {
+    const { key } = options;
+    if (Array.isArray(key)) return this.listKey(entry, key, options.ip);
+    if (key === undefined && entry.fixedKey && !('key' in options || 'ip' in options)) {
+      return entry.fixedKey.length > 0 ? this.listKey(entry, entry.fixedKey, undefined) : EVERYONE;
+    }
+    if (entry.keyLengths?.has(1) === false) return this.listKey(entry, [key], options.ip);
+    return this.part(entry, 0, key, options.ip);
+  }
+
+  private badMax(name: string, max: unknown): number {
+    return within(`Rate limit "${name}"`, () => parseUnits('max', max, 0));
+  }
+
+  private listKey(entry: Entry, values: readonly unknown[], ip: unknown): string {
+    const { folds, name } = entry.rule.budget;
+    let parts = values;
+    // `{ key: email, ip }` names the key `['$body.email', '$ip']`.
+    if (ip !== undefined && values.length < folds.length) {
+      let next = 0;
+      parts = folds.map(({ address }) => (address ? undefined : values[next++]));
+    }
+    if (parts.length === 0 || entry.keyLengths?.has(parts.length) === false) {
+      const lengths = [...(entry.keyLengths ?? [1])].join(' or ');
+      throw new BadInputError(`The key of rate limit "${name}" must have ${lengths} value(s).`);
+    }
+    return joinKeys(parts.map((value, index) => this.part(entry, index, value, ip)));
+  }
+
+  private part({ rule }: Entry, index: number, value: unknown, ip: unknown): string {
+    const fold = rule.budget.folds[index] ?? (rule.settings.ignoreCase ? FOLDED : undefined);
+    const asAddress = fold?.address ? this.addresses.keyOf(value) : UNKNOWN_ADDRESS;
+    if (asAddress !== UNKNOWN_ADDRESS) return asAddress;
+    const encoded = encodeKey(value, fold);
+    if (encoded !== undefined) return encoded;
+    if (ip === undefined) {
+      throw new RateLimitConfigError(
+        `Rate limit "${rule.budget.name}" got no key. Pass a key that is not empty, or an ip.`,
+      );
+    }
+    const address = this.addresses.keyOf(ip);
+    if (address === UNKNOWN_ADDRESS) {
+      throw new BadInputError(`${quote(ip)} is not an IPv4 or IPv6 address.`);
+    }
+    return address;
+  }
+}

@@ -1,0 +1,202 @@
+import { Ruling } from './decision.js';
+import type { Reporter } from './events.js';
+import { Ledger } from './ledger.js';
+import type { OverrideArchive, Overrides } from './overrides.js';
+import { MAX_UNITS } from './parse.js';
+import type { Rule } from './rule.js';
+import {
+  andThen,
+  type Change,
+  type Claim,
+  type Clock,
+  madeUpReading,
+  type MaybePromise,
+  type Reading,
+  type Store,
+} from './store.js';
+import { WaitingRoom, waits } from './waiting-room.js';
+
+/** A change that could not be stored, because Redis did not answer. */
+export class StoreUnavailableError extends Error {
+  constructor() {
+    super('The rate-limit store did not confirm the change. Try again when Redis is back.');
+  }
+}
+
+export interface LimiterOptions {
+  readonly store: Store;
+  readonly overrides: Overrides;
+  /** Present if other processes share the store. */
+  readonly archive: OverrideArchive | undefined;
+  readonly reporter: Reporter;
+  readonly clock: Clock;
+  readonly clockIsInjected: boolean;
+  readonly enabled: boolean;
+}
+
+function takesSlot({ terms }: Claim): boolean {
+  return terms.budget.algorithm === 'concurrency';
+}
+
+/** Two claims on one counter must fit together. */
+function withSharedNeeds(claims: readonly Claim[]): readonly Claim[] {
+  let shared: Claim[] | undefined;
+  for (let i = 1; i < claims.length; i++) {
+    const { terms, key } = claims[i]!;
+    let need = terms.cost;
+    for (let j = 0; j < i; j++) {
+      const earlier = claims[j]!;
+      if (earlier.terms.budget.id === terms.budget.id && earlier.key === key) {
+        need += earlier.terms.cost;
+      }
+    }
+    if (need === terms.cost) continue;
+    shared ??= [...claims];
+    shared[i] = { key, terms: terms.rule.terms(terms.max, terms.cost, need) };
+  }
+  return shared ?? claims;
+}
+
+/** Turns claims into decisions, whatever the store and whoever asks. */
+export class Limiter {
+  private readonly store: Store;
+  private readonly reporter: Reporter;
+  private readonly ledger: Ledger;
+  private readonly waitingRoom: WaitingRoom;
+
+  constructor(private readonly options: LimiterOptions) {
+    const { store, reporter, clock } = options;
+    this.store = store;
+    this.reporter = reporter;
+    this.ledger = new Ledger(store, clock, (claim, heldMs) =>
+      this.waitingRoom.notify(claim, heldMs),
+    );
+    this.waitingRoom = new WaitingRoom({
+      clock,
+      clockIsInjected: options.clockIsInjected,
+      shared: options.archive !== undefined,
+      overrides: options.overrides,
+      decide: (claims) => this.ask(claims),
+      peek: (claims) => Promise.all(claims.map((claim) => this.look(claim, 'peek'))),
+      giveBack: (claims, readings) => void this.ledger.end(claims, readings, () => 0),
+      onDepth: (depth) => reporter.emit({ type: 'queue', depth }),
+    });
+  }
+
+  /** All or nothing. `signal` ends a wait. Answers at once if the store does. */
+  decide(given: readonly Claim[], signal?: AbortSignal): MaybePromise<Ruling> {
+    signal?.throwIfAborted();
+    const declared = given.length > 1 ? withSharedNeeds(given) : given;
+    if (!this.options.enabled) return new Ruling(declared, declared.map(unlimited));
+    if (declared.some(waits)) {
+      return this.waitingRoom.enter(declared, signal).then((last) => this.conclude(...last));
+    }
+    const claims = this.options.overrides.applyTo(declared);
+    const startedAt = this.reporter.listeners.length > 0 ? performance.now() : undefined;
+    const readings = this.ask(claims);
+    return readings instanceof Promise
+      ? readings.then((answer: readonly Reading[]) => this.conclude(claims, answer, startedAt))
+      : this.conclude(claims, readings, startedAt);
+  }
+
+  /** For a call whose end may never be reported: lets its charges start a block after `delayMs`. */
+  confirmLater(ruling: Ruling, delayMs: number): void {
+    this.ledger.confirmLater(Ruling.claimsOf(ruling), Ruling.readingsOf(ruling), delayMs);
+  }
+
+  /** Without a `max` or an override, the one that the key was last charged under is used. */
+  async peek(rule: Rule, key: string, given: number | undefined, cost: number): Promise<Ruling> {
+    const unknown = { key, terms: rule.terms(MAX_UNITS, cost) };
+    const max =
+      this.options.overrides.maxFor(rule.budget.name, key) ??
+      given ??
+      ((await this.look(unknown, 'recall')).lastMax || undefined);
+    const claim = max === undefined ? unknown : { key, terms: rule.terms(max, cost) };
+    const reading = await this.look(claim, 'peek');
+    if (max !== undefined) return new Ruling([claim], [reading]);
+    const room = rule.settings.burst === undefined ? Infinity : reading.room;
+    return new Ruling([{ key, terms: rule.terms(Infinity, cost) }], [{ ...reading, room }]);
+  }
+
+  async reset(rule: Rule, key: string): Promise<void> {
+    await this.change(rule, key, { verb: 'reset' });
+    this.reporter.emit({ type: 'reset', name: rule.budget.name, key });
+  }
+
+  async block(rule: Rule, key: string, ms: number): Promise<void> {
+    await this.change(rule, key, { verb: 'block', ms });
+    this.reporter.emit({ type: 'block', name: rule.budget.name, key, ms });
+  }
+
+  /** No `key`: the whole rule. No `forMs`: for good. `max: null` removes the override. */
+  async override(
+    name: string,
+    key: string | undefined,
+    max: number | null,
+    forMs?: number,
+  ): Promise<void> {
+    const { overrides, archive, clock } = this.options;
+    const until = clock() + (forMs ?? Infinity);
+    await archive?.write(name, key ?? '', max, forMs ?? Infinity);
+    if (max === null) overrides.delete(name, key ?? '');
+    else overrides.set({ name, key: key ?? '', max, until });
+    this.waitingRoom.notifyAll();
+    this.reporter.emit({ type: 'override', name, key, max, forMs });
+  }
+
+  /** Answers all who wait, so that the server can finish their requests. */
+  stopWaiting(): void {
+    this.waitingRoom.close();
+  }
+
+  async close(): Promise<void> {
+    this.stopWaiting();
+    this.ledger.slots.close();
+    this.options.archive?.stop();
+    await this.store.close();
+  }
+
+  private ask(claims: readonly Claim[]): MaybePromise<readonly Reading[]> {
+    if (!claims.some(takesSlot)) return this.store.decide(claims);
+    this.ledger.slots.renewDue();
+    return andThen(this.store.decide(claims), (readings) => {
+      this.ledger.open(claims, readings);
+      return readings;
+    });
+  }
+
+  private conclude(
+    claims: readonly Claim[],
+    readings: readonly Reading[],
+    startedAt?: number,
+  ): Ruling {
+    const decision = new Ruling(claims, readings, this.ledger);
+    if (this.reporter.listeners.length > 0) {
+      const storeMs = startedAt === undefined ? undefined : performance.now() - startedAt;
+      this.reporter.emit({
+        type: 'decision',
+        decision,
+        keys: claims.map(({ key }) => key),
+        storeMs,
+      });
+    }
+    return decision;
+  }
+
+  private async look(claim: Claim, verb: 'peek' | 'recall'): Promise<Reading> {
+    if (!this.options.enabled) return unlimited(claim);
+    if (takesSlot(claim)) this.ledger.slots.renewDue();
+    return (await this.store.apply(claim, { verb }))!;
+  }
+
+  private async change(rule: Rule, key: string, change: Change): Promise<void> {
+    const max = this.options.overrides.maxFor(rule.budget.name, key) ?? rule.traits.max;
+    const claim = { key, terms: rule.terms(max ?? MAX_UNITS, 1) };
+    if (!(await this.store.apply(claim, change))) throw new StoreUnavailableError();
+    this.waitingRoom.notify(claim, 0);
+  }
+}
+
+function unlimited({ terms }: Claim): Reading {
+  return madeUpReading(terms.capacity, 0);
+}

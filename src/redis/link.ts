@@ -1,0 +1,49 @@
+import type { Reporter } from '../core/events.js';
+import type { Clock } from '../core/store.js';
+import { Connection, type RedisSource, type ScriptCall } from './connection.js';
+import { KeyLayout } from './key-layout.js';
+import type { Script } from './scripts.js';
+import { Watchdog } from './watchdog.js';
+
+export interface LinkOptions {
+  readonly source: RedisSource;
+  readonly prefix: string;
+  readonly timeoutMs: number;
+  readonly clock: Clock;
+  readonly clockIsInjected: boolean;
+  readonly reporter: Reporter;
+}
+
+/** All that is needed to talk to one app's data in Redis. */
+export class Link {
+  readonly connection: Connection;
+  readonly layout: KeyLayout;
+  readonly watchdog: Watchdog;
+  /** Time comes from this process, not from Redis. */
+  readonly usesOwnClock: boolean;
+
+  constructor(readonly options: LinkOptions) {
+    this.connection = new Connection(options.source);
+    this.layout = new KeyLayout(options.prefix);
+    this.watchdog = new Watchdog(options.timeoutMs);
+    this.usesOwnClock = options.clockIsInjected || this.connection.isMock;
+  }
+
+  /** Runs a script at most once, and rejects if Redis does not answer in time. */
+  run(script: Script, keys: string[], args: string[], leastTimeoutMs = 0): Promise<unknown> {
+    let call: ScriptCall;
+    const reply = new Promise((resolve, reject) => {
+      call = this.connection.run(script, keys, args, (error, value) =>
+        error ? reject(error) : resolve(value),
+      );
+    });
+    const patient = leastTimeoutMs > this.options.timeoutMs;
+    const watchdog = patient ? new Watchdog(leastTimeoutMs) : this.watchdog;
+    return watchdog.limit(reply, () => call.cancel()).finally(() => watchdog.rest());
+  }
+
+  close(): void {
+    this.connection.close();
+    this.watchdog.rest();
+  }
+}

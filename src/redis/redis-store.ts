@@ -1,0 +1,145 @@
+import { setImmediate } from 'node:timers';
+import { RateLimitConfigError } from '../core/errors.js';
+import { EVERYONE } from '../core/key.js';
+import {
+  type Change,
+  type Claim,
+  type Reading,
+  type RemoteStore,
+  sameTerms,
+} from '../core/store.js';
+import { Batch, type Caller, type Operation } from './batch.js';
+import type { Link } from './link.js';
+import { SELF_TEST } from './scripts.js';
+import { Shard } from './shard.js';
+
+const BOOT_WAIT_MS = 2000;
+const BAD_LOGIN = /WRONGPASS|NOAUTH|invalid (username-)?password|ERR AUTH|Client sent AUTH/i;
+const BAD_PERMISSION = /NOPERM|\bACL\b|user executing the script|unknown command|DENIED/i;
+
+function canJoin(last: Operation, claim: Claim): boolean {
+  const { terms } = claim;
+  if (last.batch.sealed || last.change || last.claims.length > 1) return false;
+  return sameTerms(last.claims[0]!.terms, terms) && terms.cost > 0 && !terms.budget.shadow;
+}
+
+/** Gathers the operations of one event-loop turn into script calls, by Cluster slot. */
+export class RedisStore implements RemoteStore {
+  private readonly shards = new Map<string, Shard>();
+  private gathering = new Map<number, Batch>();
+  /** This turn's last operation on each key value. Joining only that one keeps the order. */
+  private lastOnKey = new Map<string, Operation>();
+  private flushDue = false;
+  private closed = false;
+
+  constructor(private readonly link: Link) {}
+
+  /** Throws if Redis turns us away. If it is merely down, the app boots without it. */
+  async start(): Promise<void> {
+    const { connection, layout, options } = this.link;
+    try {
+      const error = await connection.firstContact(Math.max(BOOT_WAIT_MS, options.timeoutMs));
+      if (error) throw error;
+      // Redis cannot know this digest, so both EVALSHA and EVAL are tried.
+      const unknown = { ...SELF_TEST, sha: '0'.repeat(SELF_TEST.sha.length) };
+      await this.link.run(unknown, [layout.scratch(EVERYONE)], [], BOOT_WAIT_MS);
+    } catch (error) {
+      const reason = connection.describe(error);
+      const remedy = remedyFor(reason, options.prefix, connection.cluster !== undefined);
+      if (remedy) throw new RateLimitConfigError(`Redis answered "${reason}". ${remedy}`);
+      this.shardAt(connection.slotOf(EVERYONE)).breaker.trip(error, EVERYONE);
+    }
+  }
+
+  /** The servers that are not answering. */
+  get shardsDown(): string[] {
+    return [...this.shards].filter(([, { breaker }]) => breaker.down).map(([name]) => name);
+  }
+
+  partitionOf({ key }: Claim): number {
+    return this.link.connection.slotOf(key);
+  }
+
+  decide(claims: readonly Claim[]): Promise<Reading[] | undefined> | undefined {
+    return this.submit(claims, undefined);
+  }
+
+  apply(claim: Claim, change: Change): Promise<Reading | undefined> | undefined {
+    return this.submit([claim], change)?.then((readings) => readings?.[0]);
+  }
+
+  async close(): Promise<void> {
+    if (this.closed) return;
+    this.flush();
+    this.closed = true;
+    await Promise.all([...this.shards.values()].map((shard) => shard.close()));
+    this.link.close();
+  }
+
+  private submit(
+    claims: readonly Claim[],
+    change: Change | undefined,
+  ): Promise<Reading[] | undefined> | undefined {
+    const slot = this.partitionOf(claims[0]!);
+    if (this.closed || this.shardAt(slot).breaker.down) return undefined;
+    return new Promise((caller) => this.gather(slot, claims, change, caller));
+  }
+
+  private gather(
+    slot: number,
+    claims: readonly Claim[],
+    change: Change | undefined,
+    caller: Caller,
+  ): void {
+    const last = change || claims.length > 1 ? undefined : this.lastOnKey.get(claims[0]!.key);
+    if (last !== undefined && canJoin(last, claims[0]!)) return void last.callers.push(caller);
+    let batch = this.gathering.get(slot);
+    if (batch === undefined) this.gathering.set(slot, (batch = new Batch(slot)));
+    const operation = { claims, change, callers: [caller], batch };
+    batch.add(operation);
+    for (const { key } of claims) this.lastOnKey.set(key, operation);
+    if (batch.full) {
+      this.gathering.delete(slot);
+      this.send(batch);
+    }
+    if (!this.flushDue) {
+      this.flushDue = true;
+      setImmediate(this.flush);
+    }
+  }
+
+  private readonly flush = (): void => {
+    const batches = this.gathering;
+    this.flushDue = false;
+    this.gathering = new Map();
+    this.lastOnKey = new Map();
+    this.link.connection.pipeline(() => batches.forEach((batch) => this.send(batch)));
+  };
+
+  private send(batch: Batch): void {
+    batch.sealed = true;
+    this.shardAt(batch.slot).send(batch);
+  }
+
+  private shardAt(slot: number): Shard {
+    const name = this.link.connection.shardOf(slot);
+    let shard = this.shards.get(name);
+    if (shard === undefined) this.shards.set(name, (shard = new Shard(this.link, name)));
+    return shard;
+  }
+}
+
+/** Undefined if the error may pass by itself. */
+function remedyFor(reason: string, prefix: string, onCluster: boolean): string | undefined {
+  if (BAD_LOGIN.test(reason)) return 'Check the user name and password in the redis option.';
+  if (BAD_PERMISSION.test(reason)) {
+    return (
+      `Allow this Redis user the keys ~${prefix}:* and the commands ` +
+      '+@scripting +@read +@write +@connection +time +info.'
+    );
+  }
+  if (!onCluster && reason.startsWith('MOVED')) {
+    return 'This server is part of a Cluster. Pass an ioredis Cluster as the redis option.';
+  }
+  return undefined;
+}

@@ -1,0 +1,30 @@
+import { hash } from 'node:crypto';
+import type { CounterKind } from '../core/budget.js';
+import { files } from './lua.generated.js';
+
+export interface Script {
+  readonly source: string;
+  readonly sha: string;
+}
+
+export function scriptOf(source: string): Script {
+  return { source, sha: hash('sha1', source) };
+}
+
+export const SELF_TEST = scriptOf(files['self-test.lua']);
+export const WRITE_OVERRIDE = scriptOf(files['overrides.lua']);
+
+/** A bit for each algorithm, to tell which ones a batch uses. */
+export const KIND_BITS: Record<CounterKind, number> = { s: 1, t: 2, f: 4 };
+
+const ALGORITHMS = [
+  files['sliding-window.lua'],
+  files['token-bucket.lua'],
+  files['fixed-window.lua'],
+];
+
+/** By the sum of their `KIND_BITS`. Redis rebuilds a script's functions on every call. */
+export const DRIVERS = Array.from({ length: 2 ** ALGORITHMS.length }, (_, kinds) => {
+  const used = ALGORITHMS.filter((_source, bit) => kinds & (1 << bit));
+  return scriptOf([files['prelude.lua'], ...used, files['driver.lua']].join('\n'));
+});

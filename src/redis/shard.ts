@@ -1,0 +1,109 @@
+import type { Claim } from '../core/store.js';
+import type { Batch } from './batch.js';
+import { Breaker } from './breaker.js';
+import type { ScriptCall } from './connection.js';
+import type { Link } from './link.js';
+import type { Watched } from './watchdog.js';
+
+/** Redis works these off well within any sane timeout, so a burst is not taken for an outage. */
+const MAX_OPERATIONS_IN_FLIGHT = 2048;
+const MAX_OPERATIONS_QUEUED = 250_000;
+/** Keys must not expire in real time while a test's clock stands still. */
+const INJECTED_CLOCK_EXTRA_LIFE_MS = String(24 * 3600 * 1000);
+
+/** Sends batches to one server, and fails them at once while it is down. */
+export class Shard {
+  readonly breaker: Breaker;
+  private backlog: Batch[] = [];
+  private queued = 0;
+  private inFlight = 0;
+  private onIdle: (() => void) | undefined;
+
+  constructor(
+    private readonly link: Link,
+    name: string,
+  ) {
+    this.breaker = new Breaker(link, name);
+  }
+
+  send(batch: Batch): void {
+    if (this.breaker.down) return batch.fail();
+    if (this.inFlight < MAX_OPERATIONS_IN_FLIGHT) return this.write(batch);
+    if (this.queued >= MAX_OPERATIONS_QUEUED) {
+      this.link.options.reporter.warnOnce(
+        'overload',
+        `Over ${MAX_OPERATIONS_QUEUED} decisions are waiting for Redis. More follow whenRedisFails.`,
+      );
+      return batch.fail();
+    }
+    this.queued += batch.operations.length;
+    this.backlog.push(batch);
+  }
+
+  /** Resolves when every batch has been answered or has failed. */
+  async close(): Promise<void> {
+    if (this.inFlight > 0) await new Promise<void>((resolve) => (this.onIdle = resolve));
+    this.breaker.close();
+  }
+
+  private write(batch: Batch): void {
+    const { connection, layout, watchdog, options, usesOwnClock } = this.link;
+    const size = batch.operations.length;
+    const finish = (error: Error | undefined, reply?: unknown): void => {
+      this.inFlight -= size;
+      if (error || !Array.isArray(reply) || reply.length === 0) {
+        this.fail(batch, error ?? new Error('an unexpected reply'));
+      } else {
+        batch.answer(reply, this.onBadKey);
+        if (batch.operations.length > 0) this.write(batch);
+      }
+      this.sendBacklog();
+    };
+    const watched: Watched = {
+      dueTick: 0,
+      onTimeout: (error) => {
+        call.cancel();
+        finish(error);
+      },
+    };
+    this.inFlight += size;
+    watchdog.watch(watched);
+    const args = batch.args(
+      usesOwnClock ? String(options.clock()) : '',
+      options.clockIsInjected ? INJECTED_CLOCK_EXTRA_LIFE_MS : '0',
+    );
+    const call: ScriptCall = connection.run(
+      batch.script,
+      batch.keys(layout),
+      args,
+      (error, reply) => {
+        if (watchdog.release(watched)) finish(error, reply);
+      },
+    );
+  }
+
+  private fail(batch: Batch, error: Error): void {
+    this.breaker.trip(error, batch.operations[0]!.claims[0]!.key);
+    const failed = [batch, ...this.backlog];
+    [this.backlog, this.queued] = [[], 0];
+    for (const each of failed) each.fail();
+  }
+
+  private sendBacklog(): void {
+    while (this.backlog.length > 0 && this.inFlight < MAX_OPERATIONS_IN_FLIGHT) {
+      const batch = this.backlog.shift()!;
+      this.queued -= batch.operations.length;
+      this.write(batch);
+    }
+    if (this.inFlight === 0) this.onIdle?.();
+  }
+
+  private readonly onBadKey = (claims: readonly Claim[], problem: string): void => {
+    const names = claims.map(({ terms }) => `"${terms.budget.name}"`).join(', ');
+    this.link.options.reporter.warnOnce(
+      `bad key ${names}`,
+      `Redis cannot read a key of rate limit ${names} (${this.link.connection.describe(problem)}). ` +
+        'That key follows whenRedisFails until it is reset. Give this app a prefix of its own.',
+    );
+  };
+}
