@@ -1,0 +1,14 @@
+export type { Decision, LimitStatus, RefusalReason } from './core/decision.js';
+export type { Duration } from './core/duration.js';
+export { RateLimitConfigError } from './core/errors.js';
+export type { RateLimitEvent } from './core/events.js';
+export { StoreUnavailableError } from './core/limiter.js';
+export { RateLimit, SkipRateLimit } from './nest/decorators.js';
+export { RateLimitException } from './nest/exceptions.js';
+export type { RateLimitModuleOptions } from './nest/module-options.js';
+export { RateLimitExceptionFilter } from './nest/rate-limit.filter.js';
+export { RateLimitGuard } from './nest/rate-limit.guard.js';
+export { RateLimitInterceptor } from './nest/rate-limit.interceptor.js';
+export { RateLimitModule } from './nest/rate-limit.module.js';
+export { type Limit, RateLimiter } from './nest/rate-limiter.js';
+export { fromRequest, fromUser, type RateLimitRule } from './nest/rule-options.js';

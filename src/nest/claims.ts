@@ -1,0 +1,123 @@
+import { BadInputError, messageOf, RateLimitConfigError } from '../core/errors.js';
+import type { Reporter } from '../core/events.js';
+import { encodeKey, EVERYONE, joinKeys } from '../core/key.js';
+import { readCost } from '../core/limit-reader.js';
+import { parseUnits } from '../core/parse.js';
+import { andThen, type Claim, type MaybePromise } from '../core/store.js';
+import type { ClientAddresses } from './client-address.js';
+import { UndecidedException } from './exceptions.js';
+import type { BoundRule } from './plan.js';
+import type { Scene, Source } from './sources.js';
+
+export function isThenable(value: unknown): value is PromiseLike<unknown> {
+  return typeof (value as PromiseLike<unknown> | null | undefined)?.then === 'function';
+}
+
+/** Maps at once unless a result is a promise. */
+function mapSoon<T, U>(items: readonly T[], map: (item: T) => MaybePromise<U>): MaybePromise<U[]> {
+  const results: MaybePromise<U>[] = [];
+  try {
+    for (const item of items) results.push(map(item));
+  } catch (error) {
+    void Promise.allSettled(results);
+    throw error;
+  }
+  return results.some(isThenable) ? Promise.all(results) : (results as U[]);
+}
+
+/** Reads from a call what its rules claim. */
+export class ClaimReader {
+  constructor(
+    private readonly addresses: ClientAddresses,
+    private readonly reporter: Reporter,
+  ) {}
+
+  /** Leaves out rules that skip this call. */
+  read(rules: readonly BoundRule[], scene: Scene): MaybePromise<Claim[]> {
+    return andThen(
+      mapSoon(rules, (bound) => this.tryClaim(bound, scene)),
+      (claims) => claims.filter((claim) => claim !== undefined),
+    );
+  }
+
+  /** One unit from the client address, for a rule whose key cannot be read yet. */
+  byAddress({ rule, parsed }: BoundRule, scene: Scene): Claim | undefined {
+    const address = this.addressOf(scene);
+    if (address === undefined || typeof parsed.max !== 'number') return undefined;
+    return {
+      terms: rule.terms(parsed.max, 1),
+      key: joinKeys(rule.budget.folds.map(() => address)),
+    };
+  }
+
+  private tryClaim(bound: BoundRule, scene: Scene): MaybePromise<Claim | undefined> {
+    try {
+      const claim = this.claim(bound, scene);
+      return claim instanceof Promise ? claim.catch((error) => this.fail(bound, error)) : claim;
+    } catch (error) {
+      return this.fail(bound, error);
+    }
+  }
+
+  private claim(bound: BoundRule, scene: Scene): MaybePromise<Claim | undefined> {
+    const { skip, max, cost, key } = bound.parsed;
+    const valueOf = (source: Source | number): unknown =>
+      typeof source === 'number' ? source : source.read(scene);
+    const unskipped = (): MaybePromise<Claim> =>
+      andThen(mapSoon([max, cost, ...key], valueOf), (values) => ({
+        terms: bound.rule.terms(parseUnits('max', values[0], 0), readCost(values[1], 1)),
+        key: this.keyOf(bound, values.slice(2), scene),
+      }));
+    if (!skip) return unskipped();
+    return andThen<unknown[], Claim | undefined>(mapSoon([skip], valueOf), ([skipped]) =>
+      skipped === true ? undefined : unskipped(),
+    );
+  }
+
+  private keyOf(bound: BoundRule, values: readonly unknown[], scene: Scene): string {
+    if (values.length === 0) return this.addressOf(scene) ?? EVERYONE;
+    const { rule, parsed } = bound;
+    return joinKeys(
+      values.map(
+        (value, i) =>
+          encodeKey(value, rule.budget.folds[i]) ?? this.standIn(bound, parsed.key[i]!, scene),
+      ),
+    );
+  }
+
+  /** The address, in the place of a key value that is missing. */
+  private standIn({ rule }: BoundRule, source: Source, scene: Scene): string {
+    const address = this.addressOf(scene);
+    if (address === undefined) {
+      throw new RateLimitConfigError(
+        `its key (${source.label}) is missing, and there is no client address to use instead. ` +
+          'Always pass a value, or leave such calls out with skip.',
+      );
+    }
+    if (source.part !== 'ip') {
+      this.reporter.warnOnce(
+        `missing key ${rule.budget.name}`,
+        `Rate limit "${rule.budget.name}": a call had no ${source.label}. Such calls are ` +
+          'limited by client address.',
+      );
+    }
+    return address;
+  }
+
+  private addressOf({ transport, context }: Scene): string | undefined {
+    const request = transport.parts.includes('ip') ? transport.request(context) : undefined;
+    return request && this.addresses.keyOf(request);
+  }
+
+  /** Throws what the caller is to see, except for a shadow rule, which must never refuse. */
+  private fail({ rule: { budget } }: BoundRule, error: unknown): undefined {
+    const ours = error instanceof RateLimitConfigError;
+    const message = `Rate limit "${budget.name}": ${messageOf(error)}`;
+    if (ours || budget.shadow) {
+      this.reporter.warnOnce(`failed ${budget.name}`, message.replace(/\s+/g, ' '));
+    }
+    if (budget.shadow) return undefined;
+    if (error instanceof BadInputError) throw UndecidedException.badInput(error.message);
+    throw ours ? UndecidedException.badRule(message) : error;
+  }
+}

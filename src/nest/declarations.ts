@@ -1,0 +1,64 @@
+import type { Type } from '@nestjs/common';
+
+export type Method = (this: unknown, ...args: unknown[]) => unknown;
+
+/** What the decorators on one class or one method say. Nothing in it is checked before boot. */
+export interface Declared {
+  /** The arguments of each `@RateLimit`, from top to bottom. */
+  readonly groups: (readonly unknown[])[];
+  /** The arguments of each `@SkipRateLimit`. */
+  readonly skips: (readonly unknown[])[];
+  /** The method as the first `@RateLimit` found it. */
+  original?: Method;
+}
+
+// Kept by prototype and name: metadata on the function is lost to other decorators that wrap it.
+const declarations = new WeakMap<object, Map<string | undefined, Declared>>();
+
+/** `method` is undefined for the class itself. */
+export function declare(prototype: object, method: string | undefined): Declared {
+  const byMethod = declarations.get(prototype) ?? new Map<string | undefined, Declared>();
+  const declared = byMethod.get(method) ?? { groups: [], skips: [] };
+  declarations.set(prototype, byMethod.set(method, declared));
+  return declared;
+}
+
+export function declaredOn(prototype: object, method: string | undefined): Declared | undefined {
+  return declarations.get(prototype)?.get(method);
+}
+
+/** The prototypes of a class, its own first. */
+export function prototypesOf(type: Type): object[] {
+  const chain: object[] = [];
+  let prototype = type.prototype as object | null;
+  for (
+    ;
+    prototype && Object.getPrototypeOf(prototype);
+    prototype = Reflect.getPrototypeOf(prototype)
+  ) {
+    chain.push(prototype);
+  }
+  return chain;
+}
+
+/** The first place in a class that carries a rule, such as `AuthController.login`. */
+export function firstRuleSite(type: Type): string | undefined {
+  for (const prototype of prototypesOf(type)) {
+    for (const [method, { groups }] of declarations.get(prototype) ?? []) {
+      if (groups.length > 0) return method === undefined ? type.name : `${type.name}.${method}`;
+    }
+  }
+  return undefined;
+}
+
+/** Gives `wrapper` the name, length and metadata by which Nest knows `method`. */
+export function impersonate(wrapper: Method, method: Method): Method {
+  Object.defineProperties(wrapper, {
+    name: { value: method.name },
+    length: { value: method.length },
+  });
+  for (const key of Reflect.getMetadataKeys(method)) {
+    Reflect.defineMetadata(key, Reflect.getMetadata(key, method), wrapper);
+  }
+  return wrapper;
+}

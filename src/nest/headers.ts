@@ -1,0 +1,59 @@
+import { type Decision, isTighter, type LimitStatus, Ruling } from '../core/decision.js';
+import { escapeText } from '../core/key.js';
+import type { Budget } from '../core/budget.js';
+import { retryAfterOf } from './exceptions.js';
+import { type HttpResponse, setHeader } from './transports/transport.js';
+
+export const HEADER_STYLES = ['x-ratelimit', 'ietf', 'both', 'false'] as const;
+export type HeaderStyle = (typeof HEADER_STYLES)[number];
+
+const SHOWN = Symbol('RateLimitsShown');
+
+interface Shown {
+  readonly status: LimitStatus;
+  readonly budget: Budget;
+}
+
+function seconds(ms: number): string {
+  return String(Math.ceil(ms / 1000));
+}
+
+/** As in draft-ietf-httpapi-ratelimit-headers-10: one list member for each rule. */
+function setIetfHeaders(response: HttpResponse, shown: readonly Shown[]): void {
+  const [policies, states]: [string[], string[]] = [[], []];
+  for (const { status, budget } of shown) {
+    const name = `"${status.name.replace(/[^ -~]|["\\]/g, escapeText)}"`;
+    const slots = budget.algorithm === 'concurrency';
+    const span = slots ? 'qu="concurrent-requests"' : `w=${seconds(budget.windowMs)}`;
+    policies.push(`${name};q=${status.max};${span}`);
+    states.push(`${name};r=${status.remaining}${slots ? '' : `;t=${seconds(status.resetMs)}`}`);
+  }
+  setHeader(response, 'RateLimit-Policy', policies.join(', '));
+  setHeader(response, 'RateLimit', states.join(', '));
+}
+
+/** Sets the headers of a decision, taking in those that this response has already been through. */
+export function showDecision(
+  response: HttpResponse & { [SHOWN]?: Shown[] },
+  decision: Decision,
+  style: HeaderStyle,
+): void {
+  const retryAfter = decision.allowed ? undefined : retryAfterOf(decision);
+  if (retryAfter !== undefined) setHeader(response, 'Retry-After', String(retryAfter));
+  if (style === 'false' || !(decision instanceof Ruling)) return;
+  const shown = (response[SHOWN] ??= []);
+  Ruling.claimsOf(decision).forEach(({ terms: { budget } }, i) => {
+    const status = decision.limits[i]!;
+    if (status.shadow || status.reason === 'unavailable') return;
+    const earlier = shown.findIndex((each) => each.budget === budget);
+    if (earlier < 0) shown.push({ status, budget });
+    else if (isTighter(status, shown[earlier]!.status)) shown[earlier] = { status, budget };
+  });
+  if (shown.length === 0) return;
+  if (style !== 'x-ratelimit') setIetfHeaders(response, shown);
+  if (style === 'ietf') return;
+  const { status } = shown.reduce((a, b) => (isTighter(b.status, a.status) ? b : a));
+  setHeader(response, 'X-RateLimit-Limit', String(status.max));
+  setHeader(response, 'X-RateLimit-Remaining', String(status.remaining));
+  setHeader(response, 'X-RateLimit-Reset', seconds(status.resetMs));
+}

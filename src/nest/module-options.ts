@@ -1,0 +1,143 @@
+import { type Duration, parseDuration } from '../core/duration.js';
+import { quote, RateLimitConfigError, within } from '../core/errors.js';
+import type { RateLimitListener } from '../core/events.js';
+import {
+  checkOptionNames,
+  parseChoice,
+  parseFlag,
+  parseFunction,
+  parseUnits,
+} from '../core/parse.js';
+import {
+  type FailureMode,
+  parseFailureMode,
+  parseMessage,
+  type RefusalMessage,
+} from '../core/settings.js';
+import type { Clock } from '../core/store.js';
+import { HEADER_STYLES, type HeaderStyle } from './headers.js';
+import type { RedisSource } from './open-store.js';
+import type { RateLimitRule } from './rule-options.js';
+
+export interface RateLimitModuleOptions {
+  /**
+   * A URL or ioredis options (the module owns the client), or a `Redis` or `Cluster` (it borrows
+   * it). Omitted: memory. Present but empty: memory with a warning, and no boot in production.
+   */
+  redis?: RedisSource | null;
+  /** Starts every Redis key. Apps that share a prefix share their budgets. Default `'ratelimit'`. */
+  prefix?: string;
+  /** Named rules, for `@RateLimit('name')`, `global` and the limiter's methods. */
+  policies?: Record<string, RateLimitRule>;
+  /** Rules or policy names that apply to every HTTP route and root resolver. */
+  global?: readonly (RateLimitRule | string)[];
+  /** Which rate-limit headers responses carry. Default `'x-ratelimit'`. */
+  headers?: 'x-ratelimit' | 'ietf' | 'both' | false;
+  /** While Redis does not answer: count in each process (default), admit all, or answer 503. */
+  whenRedisFails?: FailureMode;
+  /** The longest that a call waits for Redis. Default `'250ms'`. */
+  timeout?: Duration;
+  /** The most keys that the memory store holds, also as the fallback. Default 500,000. */
+  maxMemoryKeys?: number | string;
+  /** For tests: the time in milliseconds, for either store. */
+  clock?: () => number;
+  /** Told of decisions, outages and changes. What it throws is logged once and ignored. */
+  onEvent?: RateLimitListener;
+  /** `false` admits every call and opens no connection. Rules are still checked at boot. */
+  enabled?: boolean | string;
+  /** The `message` of a refusal (text) or its whole body (an object), or a function of the decision. */
+  message?: RefusalMessage;
+  /** IPv6 addresses that share this many leading bits are one client. Default 64. */
+  ipv6Prefix?: number | string;
+}
+
+export interface ModuleSettings {
+  /** Undefined for memory. */
+  readonly redis: unknown;
+  /** `redis` was given, but empty. */
+  readonly redisIsUnset: boolean;
+  readonly prefix: string;
+  readonly policies: Readonly<Record<string, RateLimitRule>>;
+  readonly global: readonly unknown[];
+  readonly headers: HeaderStyle;
+  readonly whenRedisFails: FailureMode;
+  readonly timeoutMs: number;
+  readonly maxMemoryKeys: number;
+  readonly clock: Clock;
+  readonly clockIsInjected: boolean;
+  readonly onEvent: RateLimitListener | undefined;
+  readonly enabled: boolean;
+  readonly message: RefusalMessage | undefined;
+  readonly ipv6Prefix: number;
+}
+
+const OPTION_NAMES: readonly (keyof RateLimitModuleOptions)[] = [
+  'redis',
+  'prefix',
+  'policies',
+  'global',
+  'headers',
+  'whenRedisFails',
+  'timeout',
+  'maxMemoryKeys',
+  'clock',
+  'onEvent',
+  'enabled',
+  'message',
+  'ipv6Prefix',
+];
+const MIN_TIMEOUT_MS = 10;
+const MAX_TIMEOUT_MS = 600_000;
+const MIN_MEMORY_KEYS = 10;
+
+function demand(holds: boolean, option: string, value: unknown, remedy: string): void {
+  if (!holds) throw new RateLimitConfigError(`${option} is ${quote(value)}. ${remedy}`);
+}
+
+function wholeClock(clock: () => number): Clock {
+  const read = (): number => Math.floor(Number(clock()));
+  demand(read() >= 0, 'what clock returns', read(), 'Return milliseconds, as Date.now does.');
+  return read;
+}
+
+function parse(options: RateLimitModuleOptions): ModuleSettings {
+  checkOptionNames(options, OPTION_NAMES);
+  const { prefix = 'ratelimit', policies = {}, global = [], message, headers } = options;
+  const timeoutMs = parseDuration('timeout', options.timeout ?? '250ms');
+  const ipv6Prefix = parseUnits('ipv6Prefix', options.ipv6Prefix ?? 64, 1);
+  const clock = parseFunction('clock', options.clock);
+  const redis = typeof options.redis === 'string' ? options.redis.trim() : options.redis;
+  const validPrefix = typeof prefix === 'string' && /^[^{}]{1,100}$/.test(prefix.trim());
+  demand(validPrefix, 'prefix', prefix, 'Give a text of 1 to 100 characters without braces.');
+  const validPolicies = typeof policies === 'object' && !!policies && !Array.isArray(policies);
+  demand(validPolicies, 'policies', policies, 'Give an object with a rule under each name.');
+  demand(Array.isArray(global), 'global', global, 'Give a list of rules or policy names.');
+  demand(ipv6Prefix <= 128, 'ipv6Prefix', ipv6Prefix, 'Give a number of bits from 1 to 128.');
+  const validTimeout = timeoutMs >= MIN_TIMEOUT_MS && timeoutMs <= MAX_TIMEOUT_MS;
+  demand(validTimeout, 'timeout', options.timeout, "Give 10 ms to 10 minutes, such as '250ms'.");
+  return {
+    redis: redis || undefined,
+    redisIsUnset: 'redis' in options && !redis,
+    prefix: prefix.trim(),
+    policies,
+    global,
+    headers: parseChoice(
+      'headers',
+      headers === false ? 'false' : (headers ?? 'x-ratelimit'),
+      HEADER_STYLES,
+    ),
+    whenRedisFails: parseFailureMode(options.whenRedisFails ?? 'memory'),
+    timeoutMs,
+    maxMemoryKeys: parseUnits('maxMemoryKeys', options.maxMemoryKeys ?? 500_000, MIN_MEMORY_KEYS),
+    clock: clock ? wholeClock(clock) : () => Date.now(),
+    clockIsInjected: clock !== undefined,
+    onEvent: parseFunction('onEvent', options.onEvent),
+    enabled: parseFlag('enabled', options.enabled ?? true),
+    message: message === undefined ? undefined : parseMessage(message),
+    ipv6Prefix,
+  };
+}
+
+export function parseModuleOptions(options: RateLimitModuleOptions): ModuleSettings {
+  return within('RateLimitModule', () => parse(options));
+}

@@ -1,0 +1,42 @@
+import { type Function as FunctionNode, type Options, parseExpressionAt } from 'acorn';
+import type { Method } from './declarations.js';
+
+export interface Parameters {
+  /** Undefined for one that is destructured or a rest parameter. */
+  readonly names: readonly (string | undefined)[];
+  readonly count: number;
+  /** It takes any number more. */
+  readonly variadic: boolean;
+}
+
+const SYNTAX: Options = {
+  ecmaVersion: 'latest',
+  checkPrivateFields: false,
+  allowSuperOutsideMethod: true,
+  allowImportExportEverywhere: true,
+};
+
+function parse(source: string): FunctionNode['params'] {
+  // The text of a method is an expression only inside an object; that of a function, only outside.
+  for (const text of [`{${source}}`, source]) {
+    try {
+      const node = parseExpressionAt(text, 0, SYNTAX);
+      const method = node.type === 'ObjectExpression' ? node.properties[0] : undefined;
+      return ((method?.type === 'Property' ? method.value : node) as FunctionNode).params ?? [];
+    } catch {
+      continue;
+    }
+  }
+  return [];
+}
+
+/** `declaredCount` is the compiler's count, which survives a decorator that wraps the method. */
+export function parametersOf(method: Method, declaredCount: number | undefined): Parameters {
+  const nodes = parse(Function.prototype.toString.call(method));
+  const names = nodes.map((node) => {
+    const target = node.type === 'AssignmentPattern' ? node.left : node;
+    return target.type === 'Identifier' ? target.name : undefined;
+  });
+  const count = Math.max(names.length, declaredCount ?? 0);
+  return { names, count, variadic: nodes.at(-1)?.type === 'RestElement' && count === names.length };
+}

@@ -1,0 +1,22 @@
+import { type ArgumentsHost, Catch, type ExceptionFilter, Inject, Optional } from '@nestjs/common';
+import { AppHandle } from './app-handle.js';
+import { RateLimitException, UndecidedException } from './exceptions.js';
+import { showDecision } from './headers.js';
+import { transportOfKind } from './transports/index.js';
+
+/** Answers a refusal in the way of its transport. The app's own filters take precedence. */
+@Catch(RateLimitException, UndecidedException)
+export class RateLimitExceptionFilter implements ExceptionFilter {
+  constructor(@Optional() @Inject(AppHandle) private readonly app?: AppHandle) {}
+
+  catch(exception: RateLimitException | UndecidedException, host: ArgumentsHost): unknown {
+    const transport = transportOfKind(host.getType());
+    if (!transport) throw exception;
+    const response = transport.response(host);
+    // One that a provider or the app itself threw has not set its headers yet.
+    if (response && exception instanceof RateLimitException) {
+      showDecision(response, exception.decision, this.app?.runtime?.options.headers ?? 'false');
+    }
+    return transport.refuse(exception, host);
+  }
+}

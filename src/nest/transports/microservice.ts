@@ -1,0 +1,78 @@
+import type { EventEmitter } from 'node:events';
+import { type ArgumentsHost, HttpStatus } from '@nestjs/common';
+import { throwError } from 'rxjs';
+import { RateLimitException } from '../exceptions.js';
+import { isController, keptInArguments, signalOf, type Transport } from './transport.js';
+
+/** Nest's `Transport.GRPC`. */
+const GRPC = 4;
+const GRPC_INTERNAL = 13;
+const GRPC_CODES = new Map<number, number>([
+  [HttpStatus.BAD_REQUEST, 3],
+  [HttpStatus.TOO_MANY_REQUESTS, 8],
+  [HttpStatus.SERVICE_UNAVAILABLE, 14],
+]);
+
+interface GrpcMetadata {
+  getMap(): Record<string, unknown>;
+  set(name: string, value: string): void;
+}
+
+type GrpcCall = EventEmitter & { readonly cancelled: boolean; readonly metadata: GrpcMetadata };
+
+/** A handler of `@GrpcStreamCall` gets it first, the others third. */
+function grpcCallOf(host: ArgumentsHost): GrpcCall | undefined {
+  const isCall = (arg: unknown): arg is GrpcCall =>
+    typeof (arg as Partial<GrpcCall> | null | undefined)?.metadata?.getMap === 'function';
+  return host.getArgs<unknown[]>().find(isCall);
+}
+
+/** The broker's context, or gRPC's metadata. The payload is the sender's, and names no user. */
+function contextOf(host: ArgumentsHost): { readonly user?: unknown } | undefined {
+  return host.getArgByIndex<object | undefined>(1);
+}
+
+export const microservice: Transport = {
+  kind: 'rpc',
+  title: 'a message handler',
+  parts: ['user', 'path', 'body'],
+  takesGlobalRules: false,
+  needsOwnEnhancers: true,
+  handles: (method, type) =>
+    Reflect.hasMetadata('microservices:handler_type', method) && isController(type),
+  hasEnhancers: () => true,
+  // The payload; for gRPC also the metadata and the call.
+  defaultParameters: (method) => ({
+    '3:0': { index: 0, pipes: [] },
+    ...(Reflect.getMetadata('microservices:transport', method) === GRPC && {
+      '6:1': { index: 1, pipes: [] },
+      '9:2': { index: 2, pipes: [] },
+    }),
+  }),
+  ...keptInArguments((args) => (args.length = Math.max(3, args.length))),
+  request: contextOf,
+  read(part, context) {
+    if (part === 'body') return context.getArgByIndex<unknown>(0);
+    if (part === 'user') return contextOf(context)?.user;
+    const [pattern] = Reflect.getMetadata(
+      'microservices:pattern',
+      context.getHandler(),
+    ) as unknown[];
+    return typeof pattern === 'string' ? pattern : JSON.stringify(pattern);
+  },
+  response: () => undefined,
+  hangUpSignal(host) {
+    const call = grpcCallOf(host);
+    return call && signalOf(call, 'cancelled', call.cancelled);
+  },
+  refuse(exception, host) {
+    const call = grpcCallOf(host);
+    if (!call) return throwError(() => exception.getResponse());
+    const metadata = new (call.metadata.constructor as new () => GrpcMetadata)();
+    if (exception instanceof RateLimitException && exception.retryAfter !== undefined) {
+      metadata.set('retry-after', String(exception.retryAfter));
+    }
+    const code = GRPC_CODES.get(exception.getStatus()) ?? GRPC_INTERNAL;
+    return throwError(() => ({ code, message: exception.message, metadata }));
+  },
+};

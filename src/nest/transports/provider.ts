@@ -1,0 +1,23 @@
+import type { Transport } from './transport.js';
+
+const nothing = (): undefined => undefined;
+
+/** A plain method call. It has arguments and nothing else. */
+export const provider: Transport = {
+  kind: 'provider',
+  title: 'a provider method, which has no request',
+  parts: [],
+  takesGlobalRules: false,
+  needsOwnEnhancers: false,
+  handles: () => true,
+  hasEnhancers: () => false,
+  keep: nothing,
+  callOf: nothing,
+  request: nothing,
+  read: nothing,
+  response: nothing,
+  hangUpSignal: nothing,
+  refuse(exception) {
+    throw exception;
+  },
+};

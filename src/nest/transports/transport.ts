@@ -1,0 +1,125 @@
+import type { EventEmitter } from 'node:events';
+import type { IncomingHttpHeaders, ServerResponse } from 'node:http';
+import type { ArgumentsHost, ExecutionContext, HttpException, Type } from '@nestjs/common';
+import type { Call } from '../call.js';
+import type { Method } from '../declarations.js';
+import { UndecidedException } from '../exceptions.js';
+
+export const REQUEST_PARTS = ['ip', 'user', 'path', 'params', 'query', 'headers', 'body'] as const;
+export type RequestPart = (typeof REQUEST_PARTS)[number];
+
+/** What Express's, Fastify's and Node's own requests have in common, as far as they have it. */
+export interface HttpRequest {
+  readonly ip?: string;
+  readonly url?: string;
+  readonly headers?: IncomingHttpHeaders;
+  readonly socket?: { readonly remoteAddress?: string };
+  readonly user?: unknown;
+  readonly params?: Record<string, unknown>;
+  readonly query?: unknown;
+  readonly body?: unknown;
+}
+
+interface FastifyReply {
+  readonly raw: ServerResponse;
+  header(name: string, value: string): unknown;
+}
+
+export type HttpResponse = ServerResponse | FastifyReply;
+
+/** Nest's records of parameter decorators, by `<kind>:<index>`. */
+export type ParameterRecords = Record<string, { index: number; pipes: []; factory?: unknown }>;
+
+/** One way in which calls reach a method. */
+export interface Transport {
+  /** As `ExecutionContext.getType` gives it. */
+  readonly kind: 'http' | 'graphql' | 'ws' | 'rpc' | 'provider';
+  /** For messages, as in "cannot be read in a message handler". */
+  readonly title: string;
+  /** The `$` sources that it has. */
+  readonly parts: readonly RequestPart[];
+  readonly takesGlobalRules: boolean;
+  /** Global guards and filters may not reach it. */
+  readonly needsOwnEnhancers: boolean;
+  handles(method: Method, type: Type): boolean;
+  /** Whether Nest runs guards and interceptors for this handler. */
+  hasEnhancers(method: Method): boolean;
+  /** What Nest passes to a handler that has no parameter decorators. */
+  defaultParameters?(method: Method): ParameterRecords;
+  /** Puts the call where `callOf` finds it from any later context of the same call. */
+  keep(host: ArgumentsHost, call: Call): void;
+  callOf(host: ArgumentsHost): Call | undefined;
+  /** What `fromRequest` gets, and where the client address comes from. */
+  request(host: ArgumentsHost): HttpRequest | undefined;
+  read(part: Exclude<RequestPart, 'ip'>, context: ExecutionContext): unknown;
+  /** Where headers go. */
+  response(host: ArgumentsHost): HttpResponse | undefined;
+  /** Aborts when the caller has gone. */
+  hangUpSignal(host: ArgumentsHost): AbortSignal | undefined;
+  /** Delivers a refusal; returns what an exception filter returns on this transport. */
+  refuse(exception: HttpException, host: ArgumentsHost): unknown;
+}
+
+/** The property under which a transport keeps a call. */
+export const CALL = Symbol('RateLimitCall');
+export interface Carrier {
+  [CALL]?: Call;
+}
+
+export function isController(type: Type): boolean {
+  return Reflect.hasMetadata('__controller__', type);
+}
+
+export function rawOf(response: HttpResponse): ServerResponse {
+  return 'raw' in response ? response.raw : response;
+}
+
+export function setHeader(response: HttpResponse, name: string, value: string): void {
+  if ('raw' in response) response.header(name, value);
+  else if (!response.headersSent) response.setHeader(name, value);
+}
+
+/** The record of a custom parameter decorator. */
+export function customParameter(
+  index: number,
+  read: (context: ExecutionContext) => unknown,
+): ParameterRecords {
+  const factory = (_data: unknown, context: ExecutionContext): unknown => read(context);
+  return { [`rateLimit__customRouteArgs__:${index}`]: { index, factory, pipes: [] } };
+}
+
+const signals = new WeakMap<EventEmitter, AbortSignal>();
+
+/** One signal for all the calls of a connection. */
+export function signalOf(connection: EventEmitter, event: string, gone: boolean): AbortSignal {
+  if (gone) return AbortSignal.abort(UndecidedException.callerLeft());
+  let signal = signals.get(connection);
+  if (!signal) {
+    const controller = new AbortController();
+    connection.once(event, () => controller.abort(UndecidedException.callerLeft()));
+    signals.set(connection, (signal = controller.signal));
+  }
+  return signal;
+}
+
+export function responseSignal(response: HttpResponse): AbortSignal {
+  const raw = rawOf(response);
+  return signalOf(raw, 'close', raw.destroyed);
+}
+
+/**
+ * For transports where nothing in a call's arguments is its own: the call travels as one more
+ * argument, at `position`. Nest hands the same list on from guards to interceptors.
+ */
+export function keptInArguments(
+  position: (args: unknown[]) => number,
+): Pick<Transport, 'keep' | 'callOf'> {
+  return {
+    keep(host, call) {
+      const args = host.getArgs<unknown[]>();
+      args.splice(position(args), 0, { [CALL]: call });
+    },
+    callOf: (host) =>
+      host.getArgs<(Carrier | undefined)[]>().findLast((arg) => arg?.[CALL] !== undefined)?.[CALL],
+  };
+}
