@@ -38,6 +38,7 @@ export default defineConfig(
       '@typescript-eslint/no-unused-vars': ['error', { args: 'none' }],
     },
   },
+  { files: ['src/admin/assets/*.js'], languageOptions: { globals: globals.browser } },
   layer('src/core/**', ['nest', 'memory', 'redis', ...ENTRIES], [NEST, IOREDIS]),
   layer('src/memory/**', ['nest', 'redis', ...ENTRIES], [NEST, IOREDIS]),
   layer('src/redis/**', ['nest', 'memory', ...ENTRIES], [NEST]),

@@ -18,3 +18,4 @@ function embed(folder, target) {
 }
 
 embed('lua/', 'src/redis/lua.generated.ts');
+embed('src/admin/assets/', 'src/admin/assets.generated.ts');

@@ -1,5 +1,5 @@
-import type { Decision } from './decision.js';
-import { messageOf } from './errors.js';
+import type { Decision, LimitStatus } from './decision.js';
+import { quote } from './errors.js';
 
 /** What `onEvent` is told. Keys are in stored form: escaped, and hashed if long or secret. */
 export type RateLimitEvent =
@@ -30,6 +30,14 @@ export type RateLimitEvent =
 
 export type RateLimitListener = (event: RateLimitEvent) => unknown;
 
+export type Outcome = 'allowed' | 'refused' | 'shadow-refused';
+
+/** What one rule said, whatever the other rules of its decision did. */
+export function outcomeOf({ allowed, shadow }: LimitStatus): Outcome {
+  if (allowed) return 'allowed';
+  return shadow ? 'shadow-refused' : 'refused';
+}
+
 export interface Log {
   log(message: string): void;
   warn(message: string): void;
@@ -48,7 +56,8 @@ export class Reporter {
     for (const listener of this.listeners) {
       try {
         const result = listener(event);
-        if (result instanceof Promise) result.catch(this.listenerFailed);
+        // Not `instanceof`: a promise may come from another realm or a library.
+        if (typeof result === 'object') Promise.resolve(result).catch(this.listenerFailed);
       } catch (error) {
         this.listenerFailed(error);
       }
@@ -61,9 +70,9 @@ export class Reporter {
     this.log.warn(message);
   }
 
-  private readonly listenerFailed = (error: unknown): void =>
-    this.warnOnce(
-      'listener',
-      `onEvent threw, which is ignored: ${JSON.stringify(messageOf(error))}`,
-    );
+  private readonly listenerFailed = (error: unknown): void => {
+    // Unlike `String`, `quote` cannot throw in its turn.
+    const cause = error instanceof Error ? JSON.stringify(error.message) : quote(error);
+    this.warnOnce('listener', `onEvent threw, which is ignored: ${cause}`);
+  };
 }

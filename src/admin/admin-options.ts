@@ -1,0 +1,48 @@
+import type { CanActivate, ModuleMetadata, Type } from '@nestjs/common';
+import { quote, RateLimitConfigError } from '../core/errors.js';
+import { checkOptionNames } from '../core/parse.js';
+
+export interface RateLimitAdminOptions {
+  /** Where the page is served, after the app's global prefix. Default `'rate-limits'`. */
+  path?: string;
+  /** Who may use it: guard classes or instances, as for `@UseGuards`. At least one. */
+  guards: readonly (Type<CanActivate> | CanActivate)[];
+  /** Modules that export what the guards inject. */
+  imports?: ModuleMetadata['imports'];
+}
+
+const PATH = /^\/*([\w.~-]+(?:\/[\w.~-]+)*)\/*$/;
+
+/** Nest silently leaves out a guard that has no name or no `canActivate`. */
+function isGuard(guard: unknown): boolean {
+  const instance: unknown = typeof guard === 'function' ? guard.name && guard.prototype : guard;
+  return typeof (instance as Partial<CanActivate> | undefined)?.canActivate === 'function';
+}
+
+export function parseAdminOptions(options: RateLimitAdminOptions): Required<RateLimitAdminOptions> {
+  checkOptionNames(options, ['path', 'guards', 'imports']);
+  const { path: typed = 'rate-limits', guards, imports = [] } = options;
+  const path = typeof typed === 'string' ? PATH.exec(typed.trim())?.[1] : undefined;
+  if (path === undefined) {
+    throw new RateLimitConfigError(
+      `path is ${quote(typed)}. Give a plain path such as 'admin/rate-limits'.`,
+    );
+  }
+  const isList: boolean = Array.isArray(options.guards);
+  if (!isList || guards.length === 0) {
+    throw new RateLimitConfigError(
+      'without guards, anyone could lift your limits. Give a list such as guards: [AdminGuard].',
+    );
+  }
+  const bad = guards.findIndex((guard) => !isGuard(guard));
+  if (bad >= 0) {
+    throw new RateLimitConfigError(
+      `guards[${bad}] is ${quote(guards[bad])}. Give a named class with a canActivate method, ` +
+        'or an instance.',
+    );
+  }
+  if (!Array.isArray(imports)) {
+    throw new RateLimitConfigError(`imports is ${quote(imports)}. Give a list of modules.`);
+  }
+  return { path, guards, imports };
+}

@@ -1,0 +1,87 @@
+import {
+  Controller,
+  Get,
+  Inject,
+  NotFoundException,
+  Post,
+  Req,
+  Res,
+  type Type,
+  UseGuards,
+  VERSION_NEUTRAL,
+} from '@nestjs/common';
+import { SkipRateLimit } from '../nest/decorators.js';
+import type { RateLimitAdminOptions } from './admin-options.js';
+import { files } from './assets.generated.js';
+import { type AdminRequest, type AdminResponse, answer, answerPost, send } from './exchange.js';
+import { Operator } from './operator.js';
+
+const MEDIA_TYPES = new Map([
+  ['html', 'text/html'],
+  ['css', 'text/css'],
+  ['js', 'text/javascript'],
+  ['svg', 'image/svg+xml'],
+]);
+
+/**
+ * A class for each registration, since its path and guards are metadata. Its handlers take the raw
+ * request and response, which keeps the app's pipes and response-wrapping interceptors away.
+ */
+export function createController(path: string, guards: RateLimitAdminOptions['guards']): Type {
+  @Controller({ path, version: VERSION_NEUTRAL })
+  @UseGuards(...guards)
+  @SkipRateLimit()
+  class RateLimitAdminController {
+    constructor(@Inject(Operator) private readonly operator: Operator) {}
+
+    /** A link of the form `?asset=page.css` holds under any prefix, proxy or trailing slash. */
+    @Get()
+    page(@Req() request: AdminRequest, @Res() response: AdminResponse): void {
+      const name = new URLSearchParams(request.url?.split('?')[1]).get('asset') ?? 'page.html';
+      const type = Object.hasOwn(files, name) && MEDIA_TYPES.get(name.split('.')[1]!);
+      if (!type) throw new NotFoundException('The page has no such asset.');
+      send(response, 200, type, files[name as keyof typeof files]);
+    }
+
+    @Get('api/rules')
+    rules(@Req() request: AdminRequest, @Res() response: AdminResponse): Promise<void> {
+      return answer(request, response, () => this.operator.rules());
+    }
+
+    @Get('api/statistics')
+    statistics(@Req() request: AdminRequest, @Res() response: AdminResponse): Promise<void> {
+      return answer(request, response, () => this.operator.traffic());
+    }
+
+    /** A POST, so that keys stay out of access logs. */
+    @Post('api/lookup')
+    lookup(@Req() request: AdminRequest, @Res() response: AdminResponse): Promise<void> {
+      return answerPost(request, response, (body) => this.operator.lookup(body));
+    }
+
+    @Post('api/reset')
+    reset(@Req() request: AdminRequest, @Res() response: AdminResponse): Promise<void> {
+      return answerPost(request, response, (body, by) => this.operator.reset(body, by));
+    }
+
+    @Post('api/block')
+    block(@Req() request: AdminRequest, @Res() response: AdminResponse): Promise<void> {
+      return answerPost(request, response, (body, by) => this.operator.block(body, by));
+    }
+
+    @Post('api/override')
+    override(@Req() request: AdminRequest, @Res() response: AdminResponse): Promise<void> {
+      return answerPost(request, response, (body, by) => this.operator.override(body, by));
+    }
+  }
+  return RateLimitAdminController;
+}
+
+/**
+ * Fastify tells `/page/` from `/page`, and Nest strips the slash from every route. A parameter that
+ * matches only the empty text brings it back. Express refuses that syntax, and needs none.
+ */
+export function matchTrailingSlash(controller: Type, adapter: string | undefined): void {
+  const { page } = controller.prototype as { page: object };
+  Reflect.defineMetadata('path', adapter === 'fastify' ? ['/', ':slash(^$)'] : '/', page);
+}

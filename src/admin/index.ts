@@ -1,0 +1,2 @@
+export { RateLimitAdminModule } from './admin.module.js';
+export type { RateLimitAdminOptions } from './admin-options.js';
