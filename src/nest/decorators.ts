@@ -4,7 +4,7 @@ import { APP, AppHandle } from './app-handle.js';
 import { declare, type Declared, type Method } from './declarations.js';
 import { limitProviderMethod } from './provider-entry.js';
 import { RateLimitGuard } from './rate-limit.guard.js';
-import type { Exactly, RateLimitDecorator, RateLimitRule } from './rule-options.js';
+import type { Exactly, LooseRule, RateLimitDecorator } from './rule-options.js';
 
 const ANCHOR = '__rateLimitAnchor';
 
@@ -46,8 +46,8 @@ function tieToApp(prototype: object): void {
  * @example
  * @RateLimit({ key: '#dto.phone', max: 1, window: '1m' })
  */
-export function RateLimit<const Rules extends readonly (string | RateLimitRule)[]>(
-  ...rules: Rules & Exactly<Rules>
+export function RateLimit<const Rules extends readonly (string | LooseRule)[]>(
+  ...rules: Exactly<Rules>
 ): RateLimitDecorator<Rules> {
   return (target: object, name?: string | symbol, descriptor?: PropertyDescriptor): void => {
     const declared = declarationAt('RateLimit', target, name, descriptor);

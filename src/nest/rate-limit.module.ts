@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto';
 import {
   ConfigurableModuleBuilder,
   Global,
@@ -17,14 +18,32 @@ import { RateLimitExceptionFilter } from './rate-limit.filter.js';
 import { RateLimitGuard } from './rate-limit.guard.js';
 import { RateLimitInterceptor } from './rate-limit.interceptor.js';
 import { RateLimiter } from './rate-limiter.js';
+import type { WidenedRule } from './rule-options.js';
 import { Runtime } from './runtime.js';
 import { rememberHandshakes } from './transports/websocket.js';
 
-const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } =
-  new ConfigurableModuleBuilder<RateLimitModuleOptions>({ moduleName: 'RateLimit' })
-    .setClassMethodName('forRoot')
-    .setFactoryMethodName('createRateLimitOptions')
-    .build();
+/** The options, with rules that come from variables or JSON files. */
+interface WidenedOptions<Name extends string = string> extends Omit<
+  RateLimitModuleOptions,
+  'policies' | 'global'
+> {
+  policies?: Record<Name, WidenedRule>;
+  global?: readonly (WidenedRule | string)[];
+}
+
+interface ForRoot {
+  /** Without `redis`, limits are kept in this process's memory. */
+  (options?: RateLimitModuleOptions): DynamicModule;
+  /** Takes rules from variables or JSON files, and checks them at boot. */
+  <Name extends string>(options: WidenedOptions<Name>): DynamicModule;
+}
+
+const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } = new ConfigurableModuleBuilder<
+  RateLimitModuleOptions | WidenedOptions
+>({ moduleName: 'RateLimit', alwaysTransient: true })
+  .setClassMethodName('forRoot')
+  .setFactoryMethodName('createRateLimitOptions')
+  .build();
 
 /** Runs as a provider factory, since Nest has read all enhancers by the time of `onModuleInit`. */
 async function startRuntime(
@@ -96,10 +115,14 @@ export class RateLimitModule
   }
 
   /** Without `redis`, limits are kept in this process's memory. */
-  static override forRoot = (options: RateLimitModuleOptions = {}): DynamicModule => ({
+  static override forRoot: ForRoot = (options: object = {}): DynamicModule => ({
     module: RateLimitModule,
-    // A factory keeps Nest 10 from serialising a borrowed client to make the module's token.
-    providers: [{ provide: MODULE_OPTIONS_TOKEN, useFactory: () => options }],
+    // Nest 10 tells modules apart by serialising this. The factory hides a borrowed client from
+    // that, and the id keeps a second forRoot from being dropped as a copy of the first.
+    providers: [
+      { provide: MODULE_OPTIONS_TOKEN, useFactory: () => options },
+      { provide: 'RateLimitModuleId', useValue: randomUUID() },
+    ],
   });
 
   onModuleInit(): void {

@@ -46,7 +46,7 @@ export interface SourceOptions {
    */
   key?: KeySource | readonly KeySource[];
   /** The allowance in whole units, or a source of it as for `key`. 0 refuses everything. */
-  max: NumberSource;
+  max: NumberSource | undefined;
   /** The whole units that a call spends, or a source of them as for `key`. Default 1. */
   cost?: NumberSource;
   /** Corrects the charge from the method's result, up or down. `undefined` keeps it. */
@@ -55,15 +55,50 @@ export interface SourceOptions {
   skip?: Reader<boolean | undefined>;
 }
 
+/** `process.env.WINDOW` may be undefined by its type. If it is, the boot stops. */
+type FromEnvironment<Options> = { [Name in keyof Options]: Options[Name] | Unset<Name> };
+type Unset<Name> = Name extends 'window' ? undefined : never;
+
 /** One limit, as given to `@RateLimit`, `policies` and `global`. */
-export type RateLimitRule = SourceOptions & SharedOptions & AlgorithmOptions;
+export type RateLimitRule = SourceOptions & SharedOptions & FromEnvironment<AlgorithmOptions>;
 
-type UnknownOptions<Rule> = Rule extends string
+/** The options that TypeScript widens to `string` in a variable or a JSON file. */
+type Choice = 'algorithm' | 'count' | 'whenRedisFails';
+
+/**
+ * A rule from a variable or a JSON file, whose choices only the boot can check. A rule written in
+ * place cannot pass for one if it makes a choice or has `burst`, since this type lacks them.
+ */
+export type WidenedRule = Omit<RateLimitRule, Choice | 'burst'>;
+
+type Loose<Rule> = {
+  [Name in keyof Rule]: Name extends Choice ? Rule[Name] | (string & {}) : Rule[Name];
+};
+
+/** What `@RateLimit` infers a rule as, before `Exactly` checks its choices. */
+export type LooseRule = Loose<RateLimitRule>;
+
+/** Takes on trust the choices whose value the compiler no longer knows. */
+type Trusting<Rule> = {
+  [Name in keyof Rule]: Name extends Choice
+    ? string extends Rule[Name]
+      ? any
+      : Rule[Name]
+    : Rule[Name];
+};
+
+type Unknown<Rule> = Exclude<keyof Rule, keyof RateLimitRule>;
+
+/** `Rule` in the result lets it be inferred, and the rest lets an editor offer more options. */
+type Checked<Rule> = Rule extends string
   ? Rule
-  : { [Name in keyof Rule]: Name extends keyof RateLimitRule ? Rule[Name] : never };
+  : [Trusting<Rule>, Unknown<Rule>] extends [RateLimitRule, never]
+    ? Rule | LooseRule
+    : | string
+      | (RateLimitRule & { [Name in Unknown<Rule>]?: { error: 'There is no such option.' } });
 
-/** Makes a misspelt option an error, which inference alone would let through. */
-export type Exactly<Rules> = { [Index in keyof Rules]: UnknownOptions<Rules[Index]> };
+/** The arguments of `@RateLimit`. Inference alone would let a misspelt option through. */
+export type Exactly<Rules> = { [Index in keyof Rules]: Checked<Rules[Index]> };
 
 type Flatten<Source> = Source extends readonly (infer Item)[] ? Item : Source;
 type ReadersOf<Rule> = Rule extends object
@@ -74,7 +109,7 @@ type ReadersOf<Rule> = Rule extends object
   : never;
 
 type Fitting<Method, Readers> = Method extends (...args: infer Args) => unknown
-  ? [Readers] extends [(...args: Args) => unknown]
+  ? [Readers] extends [(...args: Required<Args>) => unknown]
     ? unknown
     : { error: 'A function of this rule does not fit the parameters of the method.' }
   : unknown;
