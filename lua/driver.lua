@@ -91,7 +91,7 @@ end
 
 -- Checks every claim, then charges every claim. `calls` above 1 stands for that many like calls,
 -- of which the first ones are admitted.
-local claimed, refusing = {}, {}
+local claimed, refusing, marks = {}, {}, {}
 local function decide(firstKey, termsList, count, calls)
   local admitted = calls
   for i = 1, count do
@@ -109,12 +109,17 @@ local function decide(firstKey, termsList, count, calls)
   end
   answer(admitted)
   for i = 1, count do
-    local c, terms, mark = claimed[i], termsList[i], NEVER
+    local terms = termsList[i]
     if admitted > 0 and not (terms.shadow and refusing[i]) then
-      mark = charge(c, terms, admitted * terms.cost, admitted * terms.held)
+      marks[i] = charge(claimed[i], terms, admitted * terms.cost, admitted * terms.held)
+    else
+      marks[i] = NEVER
     end
-    if refusing[i] then startBlock(c, terms) end
-    report(c, terms, refusing[i], mark)
+  end
+  -- Only now, since two claims may share a counter.
+  for i = 1, count do
+    if refusing[i] then startBlock(claimed[i], termsList[i]) end
+    report(claimed[i], termsList[i], refusing[i], marks[i])
   end
 end
 

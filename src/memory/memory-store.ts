@@ -62,6 +62,20 @@ function report(
   };
 }
 
+function conclude(
+  counter: Counter,
+  terms: Terms,
+  now: number,
+  refused: boolean,
+  mark: number,
+): Reading {
+  if (refused) {
+    counter.standing = Standing.refused;
+    startBlock(counter, terms, now);
+  }
+  return report(counter, terms, now, refused, mark);
+}
+
 /** The twin of lua/driver.lua, for one process. */
 export class MemoryStore implements LocalStore {
   private readonly counters: KeyTable<Counter>;
@@ -83,13 +97,20 @@ export class MemoryStore implements LocalStore {
       const { terms } = claims[0]!;
       const counter = this.open(claims[0]!, now, true);
       const refused = refuses(counter, terms, now);
-      return [this.conclude(counter, terms, now, refused, !refused)];
+      const mark = refused ? NO_MARK : this.charge(counter, terms, now, terms.cost, terms.held);
+      return [conclude(counter, terms, now, refused, mark)];
     }
     const counters = claims.map((claim) => this.open(claim, now, true));
     const refusing = claims.map(({ terms }, i) => refuses(counters[i]!, terms, now));
     const admitted = claims.every(({ terms }, i) => !refusing[i] || terms.budget.shadow);
+    const marks = claims.map(({ terms }, i) =>
+      admitted && !refusing[i]
+        ? this.charge(counters[i]!, terms, now, terms.cost, terms.held)
+        : NO_MARK,
+    );
+    // Only now, since two claims may share a counter.
     return claims.map(({ terms }, i) =>
-      this.conclude(counters[i]!, terms, now, refusing[i]!, admitted && !refusing[i]),
+      conclude(counters[i]!, terms, now, refusing[i]!, marks[i]!),
     );
   }
 
@@ -137,21 +158,6 @@ export class MemoryStore implements LocalStore {
     }
     counter.refresh(terms, now, deciding);
     return counter;
-  }
-
-  private conclude(
-    counter: Counter,
-    terms: Terms,
-    now: number,
-    refused: boolean,
-    charging: boolean,
-  ): Reading {
-    const mark = charging ? this.charge(counter, terms, now, terms.cost, terms.held) : NO_MARK;
-    if (refused) {
-      counter.standing = Standing.refused;
-      startBlock(counter, terms, now);
-    }
-    return report(counter, terms, now, refused, mark);
   }
 
   private charge(counter: Counter, terms: Terms, now: number, units: number, held: number): number {
