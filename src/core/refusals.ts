@@ -77,22 +77,22 @@ export class Refusals {
     this.sightings = new KeyTable(MAX_KEYS, Standing.blocked, clock);
   }
 
-  /** The answer to exactly these claims, if they were refused a moment ago. */
+  /**
+   * The answer to exactly these claims, if they were refused a moment ago.
+   * Otherwise they are about to be sent and may spend, which ends the replays of their counters.
+   */
   replay(claims: readonly Claim[], now: number): readonly Reading[] | undefined {
     if (this.sightings.size === 0) return undefined;
-    const first = claims[0]!;
-    const replay = this.sightings.get(first.terms.budget, first.key)?.replay;
-    if (replay === undefined || now >= replay.deadline || now < replay.answeredAt) return undefined;
-    if (this.clockIsInjected && performance.now() >= replay.realDeadline) return undefined;
-    if (replay.claims.length !== claims.length) return undefined;
-    const readings = new Array<Reading>(claims.length);
-    for (let i = 0; i < claims.length; i++) {
-      const known = replay.claims[i]!;
-      if (!sameTerms(known.terms, claims[i]!.terms)) return undefined;
-      if (i > 0 && known.key !== claims[i]!.key) return undefined;
-      readings[i] = aged(replay.readings[i]!, now - replay.answeredAt);
+    const replay = this.replayOf(claims[0]!);
+    if (replay !== undefined && this.answers(replay, claims, now)) {
+      const readings = new Array<Reading>(claims.length);
+      for (let i = 0; i < claims.length; i++) {
+        readings[i] = aged(replay.readings[i]!, now - replay.answeredAt);
+      }
+      return readings;
     }
-    return readings;
+    for (let i = replay ? 0 : 1; i < claims.length; i++) this.doubt(claims[i]!);
+    return undefined;
   }
 
   /** Takes note of the remote store's answer to a decision that was sent at `askedAt`. */
@@ -108,7 +108,12 @@ export class Refusals {
     const realDeadline = this.clockIsInjected ? performance.now() + life : 0;
     const replay = { claims, readings, answeredAt, realDeadline, deadline: askedAt + life };
     this.sightings.reserve(claims.length, answeredAt);
-    for (const claim of claims) this.sightingOf(claim).replay = replay;
+    for (const claim of claims) {
+      const sighting = this.sightingOf(claim);
+      // Of two claims on one counter, the first was read before the second could start a block.
+      if (sighting.replay === replay) return sighting.dropReplay();
+      sighting.replay = replay;
+    }
   }
 
   /** Takes note of any fresh reading of a counter. */
@@ -148,6 +153,23 @@ export class Refusals {
 
   clear(): void {
     this.sightings.clear();
+  }
+
+  private replayOf({ terms, key }: Claim): Replay | undefined {
+    return this.sightings.get(terms.budget, key)?.replay;
+  }
+
+  private answers(replay: Replay, claims: readonly Claim[], now: number): boolean {
+    if (now >= replay.deadline || now < replay.answeredAt) return false;
+    if (this.clockIsInjected && performance.now() >= replay.realDeadline) return false;
+    if (replay.claims.length !== claims.length) return false;
+    for (let i = 0; i < claims.length; i++) {
+      const known = replay.claims[i]!;
+      if (!sameTerms(known.terms, claims[i]!.terms)) return false;
+      // A counter that the table has forgotten could have changed unnoticed.
+      if (i > 0 && (known.key !== claims[i]!.key || this.replayOf(known) !== replay)) return false;
+    }
+    return true;
   }
 
   private forget(claim: Claim): void {
