@@ -18,7 +18,7 @@ local algorithms = {}
 local struct = struct
   or {
     pack = function(_, ...)
-      return string.format(string.rep('%24.0f', select('#', ...)), ...)
+      return string.format(string.rep('%30.0f', select('#', ...)), ...)
     end,
     unpack = function(_, record)
       local fields = {}

@@ -3,6 +3,8 @@
 -- `refilled` is all that has flowed back since it was last full.
 do
   local RECORD = '>ddddddddd'
+  -- Amounts can outgrow what an integer reply carries exactly.
+  local MAX_REPLY = 1e15
 
   local function load(key)
     local record = call('GET', key)
@@ -28,7 +30,7 @@ do
 
   local function setDebt(c, terms, debt)
     c.debt, c.used = debt, ceil(debt / terms.window) + 0.0
-    if c.pending > c.used then c.pending = c.used end
+    if debt == 0 then c.pending = 0.0 end
   end
 
   -- Past time refills at the rate that was in force; a call with another `max` sets the next.
@@ -46,7 +48,8 @@ do
   end
 
   local function wait(c, terms, excess)
-    return c.time - now + ceil((c.debt - (c.used - excess) * terms.window) / c.rate)
+    local delay = c.time - now + ceil((c.debt - (c.used - excess) * terms.window) / c.rate)
+    return delay < MAX_REPLY and delay or MAX_REPLY
   end
 
   local function reset(c, terms)
@@ -57,7 +60,7 @@ do
     if c.used == 0 then c.time, c.refilled, c.rate = now, 0.0, terms.max end
     c.pending = c.pending + held
     setDebt(c, terms, c.debt + units * terms.window)
-    return c.refilled
+    return c.refilled < MAX_REPLY and c.refilled or text(c.refilled)
   end
 
   local function amend(c, terms, refilledThen, charged, change, held)
