@@ -1,6 +1,5 @@
 // The documented behaviour as plain lists of charges. It shares no code with the stores.
 
-export const LEASE_MS = 15_000;
 const SLOT_RETRY_MS = 1000;
 
 export interface ModelLimit {
@@ -21,34 +20,25 @@ interface Charge {
   cost: number;
   /** It may still be given back, so it starts no block. */
   pending: boolean;
+  /** In a bucket: what has flowed back since, in units times `window`. */
+  refilled: number;
 }
 
 class Counter {
   charges: Charge[] = [];
   blockedUntil = 0;
   blockedSinceCharge = false;
+  /** What a bucket lacked at `time`, in units times `window`, and the `max` that refills it. */
+  bucket = { time: 0, lack: 0, rate: 0 };
 }
 
-const sum = (numbers: number[]) => numbers.reduce((a, b) => a + b, 0);
+const total = (items: { cost: number }[]) => items.reduce((sum, { cost }) => sum + cost, 0);
 const capacity = (limit: ModelLimit) => (limit.max === 0 ? 0 : (limit.burst ?? limit.max));
 
 function counts(limit: ModelLimit, charge: Charge, time: number) {
-  if (limit.algorithm === 'concurrency') return true;
   if (limit.algorithm === 'sliding-window') return time < charge.at + limit.window;
+  if (limit.algorithm !== 'fixed-window') return true;
   return Math.floor(time / limit.window) === Math.floor(charge.at / limit.window);
-}
-
-/** The whole units that `charges` take up at `time`. */
-function used(limit: ModelLimit, charges: Charge[], time: number) {
-  if (limit.algorithm !== 'token-bucket') {
-    return sum(charges.filter((charge) => counts(limit, charge, time)).map(({ cost }) => cost));
-  }
-  let [debt, last] = [0, 0];
-  for (const { at, cost } of [...charges, { at: time, cost: 0 }]) {
-    debt = Math.max(0, debt - (at - last) * limit.max) + cost * limit.window;
-    last = at;
-  }
-  return Math.ceil(debt / limit.window);
 }
 
 /** The first delay at which `holds`, which must then stay true. */
@@ -67,93 +57,40 @@ export class Model {
 
   constructor(private readonly clock: () => number) {}
 
-  private counter({ name, key }: ModelLimit) {
-    const id = `${name} ${key}`;
-    if (!this.counters.has(id)) this.counters.set(id, new Counter());
-    return this.counters.get(id);
-  }
-
-  private wait(limit: ModelLimit, charges: Charge[]) {
-    if (limit.max === 0 || limit.cost > capacity(limit)) return Infinity;
-    const fits = (delay) => used(limit, charges, this.clock() + delay) + limit.cost <= capacity(limit);
-    if (limit.algorithm === 'concurrency') return fits(0) ? 0 : SLOT_RETRY_MS;
-    return firstDelay(fits);
-  }
-
-  private charge(limit: ModelLimit, cost: number, pending: boolean) {
-    const grid = limit.algorithm === 'sliding-window' && limit.max > 1000 ? limit.window / 1000 : 1;
-    const charge = { at: Math.ceil(this.clock() / grid) * grid, cost, pending };
-    this.counter(limit).charges.push(charge);
-    return charge;
-  }
-
-  private status(limit: ModelLimit, wait: number) {
+  consume(limits: ModelLimit[]) {
     const now = this.clock();
-    const { charges, blockedUntil } = this.counter(limit);
-    const blocked = Math.max(0, blockedUntil - now);
-    const spent = used(limit, charges, now);
-    const retryAfterMs = Math.max(wait, blocked);
-    let reason: string;
-    if (retryAfterMs > 0) reason = wait === Infinity ? 'never-fits' : blocked ? 'blocked' : 'limit';
-    return {
-      allowed: retryAfterMs === 0,
-      remaining: blocked ? 0 : Math.max(0, capacity(limit) - spent),
-      resetMs: spent && firstDelay((delay) => used(limit, charges, now + delay) < spent),
-      retryAfterMs,
-      reason,
+    const claims = limits.map((limit, i) => {
+      const counter = this.counter(limit);
+      if (limit.max > 0) counter.bucket.rate = limit.max;
+      const need = total(limits.slice(0, i + 1).filter((each) => this.counter(each) === counter));
+      const refuses = counter.blockedUntil > now || this.wait(limit, need) > 0;
+      return { limit, counter, need, refuses };
+    });
+    const allowed = claims.every(({ limit, refuses }) => limit.shadow || !refuses);
+    const taken = claims
+      .filter(({ refuses }) => allowed && !refuses)
+      .map(({ limit }) => {
+        const pending = limit.count === 'failures' && limit.block !== undefined;
+        return { limit, charge: this.charge(limit, limit.cost, pending) };
+      });
+    const statuses = claims.map(({ limit, counter, need, refuses }) => {
+      const wait = refuses ? this.wait(limit, need) : 0;
+      const final = this.used(limit) - total(counter.charges.filter(({ pending }) => pending));
+      const deserved = wait > 0 && wait < Infinity && final + need > capacity(limit);
+      if (limit.block && deserved && !counter.blockedSinceCharge) this.block(limit, limit.block);
+      return this.status(limit, wait);
+    });
+    const end = (cost?: number) => {
+      for (const { limit, charge } of taken.splice(0)) {
+        this.amend(limit, charge, cost ?? limit.cost);
+      }
     };
+    return { allowed, limits: statuses, settle: end, refund: () => end(0) };
   }
 
   peek(limit: ModelLimit) {
-    return this.status(limit, this.wait(limit, this.counter(limit).charges));
-  }
-
-  consume(limits: ModelLimit[]) {
-    const now = this.clock();
-    const taken = new Map<ModelLimit, Charge>();
-    const waits = limits.map((limit) => {
-      const counter = this.counter(limit);
-      const wait = this.wait(limit, counter.charges);
-      if (wait === 0 && counter.blockedUntil <= now && limit.cost > 0) {
-        taken.set(limit, this.charge(limit, limit.cost, limit.count === 'failures'));
-      }
-      return wait;
-    });
-    const refuses = (limit, i) => waits[i] > 0 || this.counter(limit).blockedUntil > now;
-    const allowed = limits.every((limit, i) => limit.shadow || !refuses(limit, i));
-    for (const [limit, charge] of taken) {
-      if (allowed) this.counter(limit).blockedSinceCharge = false;
-      else charge.cost = 0;
-    }
-    for (const [i, limit] of limits.entries()) {
-      const counter = this.counter(limit);
-      const final = counter.charges.filter(({ pending }) => !pending);
-      if (!limit.block || waits[i] === 0 || waits[i] === Infinity) continue;
-      if (counter.blockedUntil > now || counter.blockedSinceCharge) continue;
-      if (this.wait(limit, final) === 0) continue;
-      counter.blockedUntil = now + limit.block;
-      counter.blockedSinceCharge = true;
-    }
-    let ended = !allowed;
-    const end = (cost?: number) => {
-      if (!ended) for (const [limit, charge] of taken) this.amend(limit, charge, cost ?? limit.cost);
-      ended = true;
-    };
-    return { allowed, limits: limits.map((limit, i) => this.status(limit, waits[i])), end };
-  }
-
-  private amend(limit: ModelLimit, charge: Charge, cost: number) {
-    const now = this.clock();
-    const present = this.counter(limit).charges.includes(charge);
-    charge.pending = false;
-    if (limit.algorithm === 'concurrency') charge.cost = 0;
-    else if (limit.algorithm === 'token-bucket' && cost < charge.cost) {
-      const refilled = ((now - charge.at) * limit.max) / limit.window;
-      const back = Math.max(0, charge.cost - cost - refilled);
-      if (present) this.counter(limit).charges.push({ at: now, cost: -back, pending: false });
-    } else if (limit.algorithm !== 'token-bucket' && present && counts(limit, charge, now)) {
-      charge.cost = cost;
-    } else if (cost > charge.cost) this.charge(limit, cost - charge.cost, false);
+    const status = this.status(limit, this.wait(limit, limit.cost));
+    return { allowed: status.allowed || !!limit.shadow, limits: [status] };
   }
 
   reset(limit: ModelLimit) {
@@ -161,6 +98,91 @@ export class Model {
   }
 
   block(limit: ModelLimit, ms: number) {
-    this.counter(limit).blockedUntil = this.clock() + ms;
+    Object.assign(this.counter(limit), {
+      blockedUntil: this.clock() + ms,
+      blockedSinceCharge: true,
+    });
+  }
+
+  /** The counter as of now. */
+  private counter(limit: ModelLimit) {
+    const [id, now] = [`${limit.name} ${limit.key}`, this.clock()];
+    if (!this.counters.has(id)) this.counters.set(id, new Counter());
+    const counter = this.counters.get(id);
+    counter.charges = counter.charges.filter((charge) => counts(limit, charge, now));
+    if (limit.algorithm === 'token-bucket') {
+      const { bucket } = counter;
+      const refill = Math.min(bucket.lack, (now - bucket.time) * bucket.rate);
+      for (const charge of counter.charges) charge.refilled += refill;
+      Object.assign(bucket, { time: now, lack: bucket.lack - refill });
+      if (bucket.lack === 0) counter.charges = [];
+    }
+    return counter;
+  }
+
+  /** The whole units that are still taken after `delay`. */
+  private used(limit: ModelLimit, delay = 0) {
+    const { charges, bucket } = this.counter(limit);
+    if (limit.algorithm === 'token-bucket') {
+      return Math.ceil(Math.max(0, bucket.lack - delay * bucket.rate) / limit.window);
+    }
+    return total(charges.filter((charge) => counts(limit, charge, this.clock() + delay)));
+  }
+
+  private wait(limit: ModelLimit, need: number) {
+    if (limit.max === 0 || need > capacity(limit)) return Infinity;
+    const fits = (delay: number) => need === 0 || this.used(limit, delay) + need <= capacity(limit);
+    if (fits(0)) return 0;
+    return limit.algorithm === 'concurrency' ? SLOT_RETRY_MS : firstDelay(fits);
+  }
+
+  private untilReset(limit: ModelLimit) {
+    const used = this.used(limit);
+    if (limit.algorithm === 'concurrency') return used < capacity(limit) ? 0 : SLOT_RETRY_MS;
+    if (limit.algorithm === 'fixed-window') return limit.window - (this.clock() % limit.window);
+    return used && firstDelay((delay) => this.used(limit, delay) < used);
+  }
+
+  private status(limit: ModelLimit, wait: number) {
+    const blocked = Math.max(0, this.counter(limit).blockedUntil - this.clock());
+    const retryAfterMs = Math.max(wait, blocked);
+    let reason: string;
+    if (retryAfterMs > 0) reason = wait === Infinity ? 'never-fits' : blocked ? 'blocked' : 'limit';
+    return {
+      allowed: retryAfterMs === 0,
+      name: limit.name,
+      max: limit.max,
+      remaining: blocked ? 0 : Math.max(0, capacity(limit) - this.used(limit)),
+      resetMs: reason === 'blocked' ? retryAfterMs : this.untilReset(limit),
+      retryAfterMs,
+      reason,
+      degraded: false,
+      shadow: !!limit.shadow,
+    };
+  }
+
+  private charge(limit: ModelLimit, cost: number, pending: boolean) {
+    const counter = this.counter(limit);
+    const onGrid = limit.algorithm === 'sliding-window' && limit.max > 1000;
+    const grid = onGrid ? Math.ceil(limit.window / 1000) : 1;
+    const charge = { at: Math.ceil(this.clock() / grid) * grid, cost, pending, refilled: 0 };
+    if (cost === 0) return charge;
+    if (counter.blockedUntil <= this.clock()) counter.blockedSinceCharge = false;
+    if (counter.bucket.lack === 0) counter.bucket.rate = limit.max;
+    if (limit.algorithm === 'token-bucket') counter.bucket.lack += cost * limit.window;
+    counter.charges.push(charge);
+    return charge;
+  }
+
+  private amend(limit: ModelLimit, charge: Charge, cost: number) {
+    const { charges, bucket } = this.counter(limit);
+    charge.pending = false;
+    if (limit.algorithm === 'concurrency') charge.cost = 0;
+    else if (!charges.includes(charge)) this.charge(limit, Math.max(0, cost - charge.cost), false);
+    else if (limit.algorithm !== 'token-bucket') charge.cost = cost;
+    else {
+      const unrefilled = Math.max(0, charge.cost * limit.window - charge.refilled);
+      bucket.lack += Math.max((cost - charge.cost) * limit.window, -unrefilled);
+    }
   }
 }

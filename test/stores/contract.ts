@@ -1,0 +1,289 @@
+// What every store must do, whatever the server and the client.
+import { randomUUID } from 'node:crypto';
+import { jest } from '@jest/globals';
+import type { Decision, Limit, RateLimiter } from 'nestjs-ratelimit';
+import { afterTest, fakeClock, startContext } from '../support/apps.js';
+import { until, type useRedis } from '../support/redis.js';
+import { ALGORITHMS, RATES } from './scenario.js';
+
+const DAY = 86_400_000;
+const key = 'alice';
+
+/** A limiter whose every answer must come from its store, never from the fallback. */
+async function startStrict(options: object) {
+  const { limiter } = await startContext({ timeout: '20s', ...options });
+  const fromStore = (decision: Decision) => {
+    if (decision.degraded !== false) throw new Error('The fallback answered.');
+    return decision;
+  };
+  const consume = (limits: any) => limiter.consume(limits).then(fromStore);
+  const peek = (limit: any) => limiter.peek(limit).then(fromStore);
+  /** How many of `count` calls at once pass. */
+  const burst = async (count: number, limits: any) => {
+    const decisions = await Promise.all(Array.from({ length: count }, () => consume(limits)));
+    return decisions.filter(({ allowed }) => allowed).length;
+  };
+  return { limiter: limiter as RateLimiter, consume, peek, burst };
+}
+
+function limitOf(algorithm: string, more: object): any {
+  const window = algorithm === 'concurrency' ? {} : { window: '1m' };
+  return { name: algorithm, key, algorithm, ...window, ...more };
+}
+
+export function behavesAsAStore(options: () => object) {
+  async function start() {
+    const clock = fakeClock();
+    return { clock, ...(await startStrict({ clock, ...options() })) };
+  }
+
+  it('admits no second burst across the edge of a window', async () => {
+    const { burst, clock } = await start();
+    const limit = { key, max: 100, window: '1s' };
+    expect(await burst(1, limit)).toBe(1);
+    clock.advance(950);
+    expect(await burst(99, limit)).toBe(99);
+    clock.advance(100);
+    expect(await burst(150, limit)).toBe(1);
+  });
+
+  it('admits the full rate to a caller who is steadily over it', async () => {
+    const { burst, clock } = await start();
+    let admitted = 0;
+    for (let tenth = 0; tenth < 60; tenth++, clock.advance(100)) {
+      admitted += await burst(11, { key, max: 100, window: '1s' });
+    }
+    expect(admitted).toBe(600);
+  });
+
+  it('admits the retry at the time it named, however often it was asked before', async () => {
+    const { consume, burst, clock } = await start();
+    for (const algorithm of RATES) {
+      const limit = limitOf(algorithm, { max: 2 });
+      await burst(2, limit);
+      const retryAt = clock() + (await consume(limit)).retryAfterMs;
+      for (const early of [20_000, 500, 1]) {
+        clock.advance(retryAt - early - clock());
+        expect(await consume(limit)).toMatchObject({ reason: 'limit', retryAfterMs: early });
+      }
+      clock.advance(1);
+      expect((await consume(limit)).allowed).toBe(true);
+    }
+  });
+
+  it('spends from no rule when one refuses', async () => {
+    const { burst, peek } = await start();
+    const minute = { key, max: 100, window: '1m' };
+    expect(await burst(50, [minute, { key, max: 10, window: '1s' }])).toBe(10);
+    expect((await peek(minute)).remaining).toBe(90);
+  });
+
+  it('refuses a cost that does not fit, and admits a smaller one', async () => {
+    const { consume } = await start();
+    for (const algorithm of ALGORITHMS) {
+      const spend = (cost: number) => consume(limitOf(algorithm, { max: 10, cost }));
+      await spend(8);
+      expect(await spend(5)).toMatchObject({ reason: 'limit', remaining: 2 });
+      expect(await spend(11)).toMatchObject({ reason: 'never-fits', retryAfterMs: Infinity });
+      expect(await spend(2)).toMatchObject({ allowed: true, remaining: 0 });
+    }
+  });
+
+  it('refills a bucket however it is polled, up to its burst', async () => {
+    const { burst, peek, clock } = await start();
+    const limit = { key, algorithm: 'token-bucket', max: 1, window: '1s', burst: 10 };
+    expect(await burst(15, limit)).toBe(10);
+    const passed = [];
+    for (let poll = 0; poll < 10; poll++) {
+      clock.advance(400);
+      passed.push(await burst(1, limit));
+    }
+    expect(passed).toEqual([0, 0, 1, 0, 1, 0, 0, 1, 0, 1]);
+    clock.advance(DAY);
+    expect((await peek(limit)).remaining).toBe(10);
+  });
+
+  it('holds a window of a year', async () => {
+    const { consume, clock } = await start();
+    const limit = { key, max: 1, window: '365d' };
+    await consume(limit);
+    clock.advance(364 * DAY);
+    expect(await consume(limit)).toMatchObject({ allowed: false, retryAfterMs: DAY });
+    clock.advance(DAY);
+    expect((await consume(limit)).allowed).toBe(true);
+  });
+
+  it('gives no credit for a refund after its window, or from before a reset', async () => {
+    const { consume, burst, limiter, clock } = await start();
+    for (const algorithm of RATES) {
+      const limit = limitOf(algorithm, { max: 2 });
+      for (const forget of [() => clock.advance(60_000), () => limiter.reset(limit)]) {
+        await limiter.reset(limit);
+        const old = await consume(limit);
+        await forget();
+        expect(await burst(2, limit)).toBe(2);
+        await old.refund();
+        expect(await burst(1, limit)).toBe(0);
+      }
+    }
+  });
+
+  it('refunds once, and settles up and down', async () => {
+    const { consume, peek } = await start();
+    for (const algorithm of RATES) {
+      const limit = limitOf(algorithm, { max: 100, cost: 10 });
+      const [a, b, c] = await Promise.all([consume(limit), consume(limit), consume(limit)]);
+      await Promise.all([a.refund(), a.refund(), a.settle(50), b.settle(3), c.settle(25)]);
+      expect((await peek(limit)).remaining).toBe(72);
+    }
+  });
+
+  it('refunds to a bucket of a trillion units that is never full', async () => {
+    const { consume, peek, clock } = await start();
+    const limit = { key, algorithm: 'token-bucket', max: 1e12, window: '1d' };
+    await consume({ ...limit, cost: 1e12 });
+    clock.advance(DAY / 2);
+    await (await consume({ ...limit, cost: 1e11 })).refund();
+    expect((await peek(limit)).remaining).toBe(5e11);
+  });
+
+  it('names a time, not never, to a bucket that is deep in debt', async () => {
+    const { consume } = await start();
+    const limit = { key, algorithm: 'token-bucket', max: 1, window: '1d' };
+    await (await consume(limit)).settle(1e12);
+    expect(await consume(limit)).toMatchObject({ reason: 'limit', retryAfterMs: 1e15 });
+  });
+
+  it("keeps a slot for as long as its call runs, and frees nobody else's", async () => {
+    const { consume, burst, limiter, clock } = await start();
+    const limit = limitOf('concurrency', { max: 2 });
+    const [long, forgotten] = await Promise.all([consume(limit), consume(limit)]);
+    clock.advance(60_000);
+    expect(await burst(1, limit)).toBe(0);
+    await Promise.all([long.settle(), long.settle()]);
+    expect(await burst(2, limit)).toBe(1);
+    await limiter.reset(limit);
+    expect(await burst(3, limit)).toBe(2);
+    await forgotten.settle();
+    expect(await burst(1, limit)).toBe(0);
+  });
+
+  it('does not extend a block for calls during it', async () => {
+    const { consume, burst, clock } = await start();
+    for (const algorithm of RATES) {
+      const limit = limitOf(algorithm, { max: 1, block: '5m' });
+      expect(await burst(2, limit)).toBe(1);
+      for (let left = 4; left > 0; left--) {
+        clock.advance(60_000);
+        expect(await consume(limit)).toMatchObject({
+          reason: 'blocked',
+          retryAfterMs: left * 60_000,
+        });
+      }
+      clock.advance(60_000);
+      expect((await consume(limit)).allowed).toBe(true);
+    }
+  });
+
+  it('blocks by hand, until a reset', async () => {
+    const { consume, limiter } = await start();
+    for (const algorithm of ALGORITHMS) {
+      const limit: Limit = limitOf(algorithm, { max: 3 });
+      await limiter.block(limit, '1h');
+      expect(await consume(limit)).toMatchObject({ reason: 'blocked', retryAfterMs: 3_600_000 });
+      await limiter.reset(limit);
+      expect(await consume(limit)).toMatchObject({ allowed: true, remaining: 2 });
+    }
+  });
+
+  it('admits a refused key at once when its max rises', async () => {
+    const { burst } = await start();
+    for (const algorithm of ALGORITHMS) {
+      expect(await burst(3, limitOf(algorithm, { max: 2 }))).toBe(2);
+      expect(await burst(9, limitOf(algorithm, { max: 5 }))).toBe(3);
+    }
+  });
+}
+
+/** What only a real server can show. */
+export function behavesAsRedis(redis: ReturnType<typeof useRedis>, options: () => object) {
+  async function start(more = {}) {
+    const prefix = randomUUID();
+    const keys = (): Promise<string[]> => redis.admin.keys(`${prefix}:*{${key}}*`);
+    return { prefix, keys, ...(await startStrict({ prefix, ...options(), ...more })) };
+  }
+
+  it("goes by the server's clock, not by an instance's that is 61 s ahead", async () => {
+    const { burst, prefix } = await start();
+    const limits = RATES.map((algorithm) => limitOf(algorithm, { max: 5 }));
+    // A fixed window must not end during the test.
+    limits[2].window = '36500d';
+    limits[1] = { ...limits[1], max: 1, burst: 5 };
+    for (const limit of limits) expect(await burst(5, limit)).toBe(5);
+    const realNow = Date.now;
+    const skew = jest.spyOn(Date, 'now').mockImplementation(() => realNow() + 61_000);
+    afterTest(() => skew.mockRestore());
+    const ahead = await startStrict({ prefix, ...options() });
+    for (const limit of limits) expect(await ahead.burst(5, limit)).toBe(0);
+    const { retryAfterMs } = await ahead.consume(limits[2]);
+    expect(Math.abs(36_500 * DAY - retryAfterMs - realNow())).toBeLessThan(30_000);
+  });
+
+  it("frees nobody else's slot when a call ends after its lease", async () => {
+    const [stalledClock, clock] = [fakeClock(), fakeClock()];
+    const stalled = await start({ clock: stalledClock });
+    const { burst } = await start({ clock, prefix: stalled.prefix });
+    const limit = limitOf('concurrency', { max: 2 });
+    const late = await stalled.consume(limit);
+    clock.advance(14_999);
+    expect(await burst(2, limit)).toBe(1);
+    clock.advance(1);
+    expect(await burst(2, limit)).toBe(1);
+    stalledClock.advance(15_000);
+    await late.settle();
+    expect(await burst(1, limit)).toBe(0);
+  });
+
+  it('writes nothing for a refused call', async () => {
+    const clock = fakeClock();
+    const { burst, keys } = await start({ clock });
+    const limit = { key, max: 3, window: '1m' };
+    for (let i = 0; i < 3; i++, clock.advance(1000)) await burst(1, limit);
+    const [stored] = await keys();
+    const before = await redis.admin.zrangeBuffer(stored, 0, -1);
+    for (let i = 0; i < 20; i++, clock.advance(1000)) expect(await burst(5, limit)).toBe(0);
+    expect(before).toHaveLength(3);
+    expect(await redis.admin.zrangeBuffer(stored, 0, -1)).toEqual(before);
+  });
+
+  it('keeps every counter for as long as it matters, and little longer', async () => {
+    const { consume, limiter, keys } = await start();
+    const lives = async () => Promise.all((await keys()).map((each) => redis.admin.pttl(each)));
+    const limits = ALGORITHMS.map((algorithm) => limitOf(algorithm, { max: 1 }));
+    await consume(limits);
+    expect(await lives()).toHaveLength(4);
+    for (const life of await lives()) expect(life > 0 && life <= 75_000).toBe(true);
+    for (const limit of limits) await limiter.block(limit, '1h');
+    for (const life of await lives()) expect(life > 3_570_000 && life <= 3_615_000).toBe(true);
+  });
+
+  it('leaves no key behind once its window has passed', async () => {
+    const { consume, keys } = await start();
+    const limits = RATES.map((algorithm) => limitOf(algorithm, { max: 1, window: '50ms' }));
+    expect((await consume(limits)).allowed).toBe(true);
+    await until(async () => (await keys()).length === 0);
+  });
+
+  it('keeps ten million units a day in under 200 kB', async () => {
+    const clock = fakeClock();
+    const { consume, keys } = await start({ clock });
+    const limit = { key, max: 10_000_000, window: '1d', cost: 7500 };
+    let last: Decision;
+    // A little more often than the grid, for a little more than a day.
+    for (let hit = 0; hit < 1300; hit++, clock.advance(72_000)) last = await consume(limit);
+    expect(last).toMatchObject({ allowed: true, remaining: 10_000_000 - 1201 * 7500 });
+    const [stored] = await keys();
+    expect(await redis.admin.zcard(stored)).toBeLessThanOrEqual(1001);
+    expect(await redis.admin.memory('USAGE', stored, 'SAMPLES', 0)).toBeLessThan(200_000);
+  });
+}

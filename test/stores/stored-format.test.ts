@@ -1,0 +1,102 @@
+// During a deploy, old and new instances share their counters. If this test fails, the stored format
+// has changed: raise its version in src/redis/key-layout.ts instead of editing these bytes.
+import { describeWithRedis, useRedis } from '../support/redis.js';
+import { startLimiter } from './scenario.js';
+
+const START = Date.UTC(2030, 0, 1);
+const login = { key: 'alice', max: 10, window: '1m', count: 'failures', block: '1h' };
+
+// Each holds 4 units from START, 3 units of an open call from 3 s later, and a block until 5 s.
+// The last field of each record is its generation, which is random.
+const FIXTURES = [
+  {
+    limit: { ...login, algorithm: 'sliding-window' },
+    key: 'app:v1:{alice}:login:s60000',
+    scores: [START, START + 3000],
+    // time, units, held, oldest, used, pending, max, blockedUntil, expiresAt, generation
+    records: [
+      '01b8dac5b400 000000000004 000000000000 01b8dac5b400 000000000004 000000000000 00000000000a 000000000000 01b8dac6d8f8 40000001',
+      '01b8dac5bfb8 000000000003 000000000003 01b8dac5b400 000000000007 000000000003 00000000000a 01b8dac5c788 01b8dac6d8f8 40000001',
+    ],
+    eightUnitsAt5s: { resetMs: 55_000, retryAfterMs: 58_000 },
+    remainingAt15s: 3,
+  },
+  {
+    limit: { key: 'alice', max: 10, algorithm: 'concurrency' },
+    key: 'app:v1:{alice}:login:c',
+    scores: [START, START + 3000],
+    records: [
+      '01b8dac5b400 000000000004 000000000000 01b8dac5b400 000000000004 000000000000 00000000000a 000000000000 01b8dac5fd3e 40000001',
+      '01b8dac5bfb8 000000000003 000000000000 01b8dac5b400 000000000007 000000000000 00000000000a 01b8dac5c788 01b8dac5fd3e 40000001',
+    ],
+    eightUnitsAt5s: { resetMs: 0, retryAfterMs: 1000 },
+    remainingAt15s: 7,
+  },
+  {
+    limit: { ...login, algorithm: 'token-bucket' },
+    key: 'app:v1:{alice}:login:t60000',
+    // time, debt, refilled, rate, pending, max, blockedUntil, expiresAt, generation
+    records: [
+      '427b8dac5bfb8000 4117cdc000000000 40dd4c0000000000 4024000000000000 4008000000000000 4024000000000000 427b8dac5c788000 427b8dac692a8000 41d0000000400000',
+    ],
+    eightUnitsAt5s: { resetMs: 1000, retryAfterMs: 25_000 },
+    remainingAt15s: 5,
+  },
+  {
+    limit: { ...login, algorithm: 'fixed-window' },
+    key: 'app:v1:{alice}:login:f60000',
+    // endsAt, used, pending, max, blockedUntil, expiresAt, generation
+    records: [
+      '427b8dac69e60000 401c000000000000 4008000000000000 4024000000000000 427b8dac5c788000 427b8dac6d8f8000 41d0000000400000',
+    ],
+    eightUnitsAt5s: { resetMs: 55_000, retryAfterMs: 55_000 },
+    remainingAt15s: 3,
+  },
+];
+
+describeWithRedis('stored format v1', () => {
+  const redis = useRedis();
+  beforeEach(() => redis.admin.flushall());
+
+  describe.each(FIXTURES)('of $limit.algorithm', ({ key, scores, records, ...fixture }) => {
+    const limit: any = { name: 'login', ...fixture.limit };
+    const start = () => startLimiter({ redis: redis.url, prefix: 'app' });
+
+    it('is read', async () => {
+      for (const [i, record] of records.entries()) {
+        const bytes = Buffer.from(record.replaceAll(' ', ''), 'hex');
+        await (scores ? redis.admin.zadd(key, scores[i], bytes) : redis.admin.set(key, bytes));
+      }
+      const { limiter, clock } = await start();
+      clock.advance(3000);
+      expect(await limiter.consume(limit)).toMatchObject({ reason: 'blocked', retryAfterMs: 2000 });
+      clock.advance(2000);
+      expect(await limiter.consume({ ...limit, cost: 8 })).toMatchObject({
+        reason: 'limit',
+        remaining: 3,
+        degraded: false,
+        ...fixture.eightUnitsAt5s,
+      });
+      clock.advance(10_000);
+      expect((await limiter.peek(limit)).remaining).toBe(fixture.remainingAt15s);
+    });
+
+    it('is written', async () => {
+      const { limiter, clock } = await start();
+      const first = await limiter.consume({ ...limit, cost: 4 });
+      if (limit.count) await first.settle();
+      clock.advance(3000);
+      await Promise.all([limiter.consume({ ...limit, cost: 3 }), limiter.block(limit, '2s')]);
+      const stored: Buffer[] = scores
+        ? await redis.admin.zrangeBuffer(key, 0, -1)
+        : [await redis.admin.getBuffer(key)];
+      expect(stored).toHaveLength(records.length);
+      for (const [i, record] of records.entries()) {
+        const fields = record.split(' ');
+        const generation = `.{${fields.pop().length}}`;
+        expect(stored[i].toString('hex')).toMatch(new RegExp(`^${fields.join('')}${generation}$`));
+        if (scores) expect(Number(await redis.admin.zscore(key, stored[i]))).toBe(scores[i]);
+      }
+    });
+  });
+});
