@@ -11,4 +11,10 @@ export { RateLimitGuard } from './nest/rate-limit.guard.js';
 export { RateLimitInterceptor } from './nest/rate-limit.interceptor.js';
 export { RateLimitModule } from './nest/rate-limit.module.js';
 export { type Limit, RateLimiter } from './nest/rate-limiter.js';
-export { fromRequest, fromUser, type RateLimitRule } from './nest/rule-options.js';
+export {
+  fromRequest,
+  fromUser,
+  type ContextReader,
+  type RateLimitDecorator,
+  type RateLimitRule,
+} from './nest/rule-options.js';

@@ -7,7 +7,8 @@ import { Rule, type RuleTraits } from './rule.js';
 import { parseSettings, type RawSettings, SETTING_NAMES, type Settings } from './settings.js';
 
 const MAX_UNDECLARED_NAMES = 10_000;
-const LIMIT_OPTION_NAMES = [...SETTING_NAMES, 'key', 'ip', 'max', 'cost'];
+const PER_CALL_NAMES = ['key', 'ip', 'max', 'cost'];
+const LIMIT_OPTION_NAMES = [...SETTING_NAMES, ...PER_CALL_NAMES];
 
 export type LimitOptions = RawSettings & {
   readonly key?: unknown;
@@ -42,23 +43,39 @@ export interface Entry {
   readonly keyLengths: ReadonlySet<number> | undefined;
 }
 
-interface Listing {
-  base: Entry;
-  /** The options of the last call and what they came to. Like calls skip the parsing. */
-  last:
-    { readonly options: LimitOptions; readonly size: number; readonly entry: Entry } | undefined;
+/** The options of a call and what they came to. */
+interface Precedent {
+  readonly names: readonly string[];
+  /** `VARIES` for those that each call reads anew. */
+  readonly values: readonly unknown[];
+  readonly entry: Entry;
 }
 
-/** Whether two calls differ in nothing but the values of `key`, `ip`, `max` and `cost`. */
-function isLike(options: LimitOptions, { options: last, size }: Listing['last'] & object): boolean {
-  let count = 0;
+interface Listing {
+  base: Entry;
+  /** Calls like the last one skip the parsing. */
+  last: Precedent | undefined;
+}
+
+const VARIES = Symbol('varies');
+
+function precedentOf(options: LimitOptions, entry: Entry): Precedent {
+  const names = Object.keys(options) as (keyof LimitOptions)[];
+  const values = names.map((name) =>
+    PER_CALL_NAMES.includes(name) && options[name] !== undefined ? VARIES : options[name],
+  );
+  return { names, values, entry };
+}
+
+function follows(options: LimitOptions, { names, values }: Precedent): boolean {
+  let index = 0;
   for (const name in options) {
-    count++;
-    if (name === 'key' || name === 'max' || name === 'cost' || name === 'ip') {
-      if (!(name in last)) return false;
-    } else if (options[name as 'name'] !== last[name as 'name'] || !(name in last)) return false;
+    const value = options[name as keyof LimitOptions];
+    const known = values[index];
+    if (name !== names[index++]) return false;
+    if (known === VARIES ? value === undefined : value !== known) return false;
   }
-  return count === size && (options.max === undefined) === (last.max === undefined);
+  return index === names.length;
 }
 
 function definedSettings(options: LimitOptions): RawSettings {
@@ -74,7 +91,8 @@ function definedSettings(options: LimitOptions): RawSettings {
 export class Catalog {
   private readonly declared = new Map<unknown, Listing & { keyLengths: Set<number> }>();
   private readonly undeclared = new LRUCache<string, Listing>({ max: MAX_UNDECLARED_NAMES });
-  private readonly unnamed = new LRUCache<string, Listing>({ max: MAX_UNDECLARED_NAMES });
+  /** By `window`, as it was given. */
+  private readonly unnamed = new LRUCache<string | number, Listing>({ max: MAX_UNDECLARED_NAMES });
 
   /** The first declaration of a name gives the settings that the name brings. */
   declare(declaration: Declaration): Rule {
@@ -113,7 +131,7 @@ export class Catalog {
     const listing =
       name === undefined ? this.unnamed.get(unnamedId(options)) : this.listingOf(name as string);
     const last = listing?.last;
-    if (last !== undefined && isLike(options, last)) return last.entry;
+    if (last !== undefined && follows(options, last)) return last.entry;
     return within(name === undefined ? 'Rate limit' : `Rate limit ${quote(name)}`, () =>
       this.parse(options),
     );
@@ -152,11 +170,11 @@ export class Catalog {
         this.undeclared.set(budget.name, { base: entry, last: undefined });
       }
     } else if (!inherited) listing.base = entry;
-    listing.last = { options: { ...options }, size: Object.keys(options).length, entry };
+    listing.last = precedentOf(options, entry);
     return entry;
   }
 }
 
-function unnamedId(options: LimitOptions | undefined): string {
-  return String(options?.window);
+function unnamedId(options: LimitOptions | undefined): string | number {
+  return (options?.window as string | number | undefined) ?? '';
 }

@@ -7,6 +7,8 @@ import type { Claim } from './store.js';
 
 const FOLDED: KeyFold = { ignoreCase: true, foldsByDefault: false, secret: false, address: false };
 
+const SINGLE_VALUE: ReadonlySet<number> = new Set([1]);
+
 /** A cost that came with a call. */
 export function readCost(value: unknown, least: number): number {
   const cost = toUnits(value, least);
@@ -70,9 +72,12 @@ export class LimitReader {
       let next = 0;
       parts = folds.map(({ address }) => (address ? undefined : values[next++]));
     }
-    if (parts.length === 0 || entry.keyLengths?.has(parts.length) === false) {
-      const lengths = [...(entry.keyLengths ?? [1])].join(' or ');
-      throw new BadInputError(`The key of rate limit "${name}" must have ${lengths} value(s).`);
+    // An array from a client would buy a fresh budget, so only a rule with a list key takes one.
+    const lengths = entry.keyLengths ?? SINGLE_VALUE;
+    if (!lengths.has(parts.length)) {
+      throw new BadInputError(
+        `The key of rate limit "${name}" must have ${[...lengths].join(' or ')} value(s).`,
+      );
     }
     return joinKeys(parts.map((value, index) => this.part(entry, index, value, ip)));
   }

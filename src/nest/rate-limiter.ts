@@ -5,7 +5,7 @@ import { type Duration, parseRuleDuration } from '../core/duration.js';
 import { BadInputError, RateLimitConfigError, within } from '../core/errors.js';
 import type { KeyValue } from '../core/key.js';
 import { checkOptionNames, parseUnits } from '../core/parse.js';
-import type { AlgorithmOptions, SharedOptions } from '../core/settings.js';
+import type { AlgorithmOptions, BucketOptions, SharedOptions } from '../core/settings.js';
 import { andThen, type Claim } from '../core/store.js';
 import { CONFIRM_AFTER_MS } from './call.js';
 import { UndecidedException } from './exceptions.js';
@@ -22,19 +22,20 @@ interface Subject {
   cost?: number | string;
 }
 
+interface Allowance {
+  /** The allowance in whole units. 0 refuses everything. */
+  max: number | string;
+}
+
+interface KnownName extends Partial<Allowance>, Pick<BucketOptions, 'burst'> {
+  /** A policy, a declared rule, or a name that `consume` was given before. It brings its settings. */
+  name: string;
+  window?: never;
+  algorithm?: never;
+}
+
 /** A limit in full, or a known name with any settings that are to differ. */
-export type Limit = Subject &
-  SharedOptions &
-  (
-    | ({ /** The allowance in whole units. */ max: number | string } & AlgorithmOptions)
-    | {
-        name: string;
-        max?: number | string;
-        window?: never;
-        algorithm?: never;
-        burst?: number | string;
-      }
-  );
+export type Limit = Subject & SharedOptions & ((Allowance & AlgorithmOptions) | KnownName);
 
 export interface OverrideOptions {
   /** The allowance from now on. What was already spent stays spent. */

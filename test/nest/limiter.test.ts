@@ -88,6 +88,7 @@ describe('the arguments of the limiter', () => {
     { key: ['a', 'b'] },
     { key: 'a', cost: -1 },
     { ip: 'x' },
+    { ...minute, key: ['a', 'b'] },
   ])('rejects %j as a bad request', async (subject) => {
     const error = await (await start()).consume({ name: 'search', ...subject }).catch((e) => e);
     expect(error).toBeInstanceOf(HttpException);
