@@ -48,7 +48,8 @@ export class Slots {
   renewDue(): void {
     const now = this.clock();
     for (const [taken, slot] of this.held) {
-      if (now - slot.renewedAt < RENEW_AFTER_MS) return;
+      // The lease runs out in Redis even if our own clock is set back.
+      if (Math.abs(now - slot.renewedAt) < RENEW_AFTER_MS) return;
       slot.renewedAt = now;
       this.held.delete(taken);
       this.held.set(taken, slot);

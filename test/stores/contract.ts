@@ -1,5 +1,6 @@
 // What every store must do, whatever the server and the client.
 import { randomUUID } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { jest } from '@jest/globals';
 import type { Decision, Limit, RateLimiter } from 'nestjs-ratelimit';
 import { afterTest, fakeClock, startContext } from '../support/apps.js';
@@ -8,6 +9,7 @@ import { ALGORITHMS, RATES } from './scenario.js';
 
 const DAY = 86_400_000;
 const key = 'alice';
+const realNow = Date.now;
 
 /** A limiter whose every answer must come from its store, never from the fallback. */
 async function startStrict(options: object) {
@@ -24,6 +26,11 @@ async function startStrict(options: object) {
     return decisions.filter(({ allowed }) => allowed).length;
   };
   return { limiter: limiter as RateLimiter, consume, peek, burst };
+}
+
+function shiftProcessClock(ms: number) {
+  const shifted = jest.spyOn(Date, 'now').mockImplementation(() => realNow() + ms);
+  afterTest(() => shifted.mockRestore());
 }
 
 function limitOf(algorithm: string, more: object): any {
@@ -185,6 +192,18 @@ export function behavesAsAStore(options: () => object) {
     }
   });
 
+  it('blocks a caller who wants a slot too many, also once the slots are free', async () => {
+    const { consume, clock } = await start();
+    const limit = limitOf('concurrency', { max: 1, block: '1m' });
+    const running = await consume(limit);
+    expect(await consume(limit)).toMatchObject({ reason: 'blocked', retryAfterMs: 60_000 });
+    await running.settle();
+    clock.advance(59_999);
+    expect(await consume(limit)).toMatchObject({ reason: 'blocked', retryAfterMs: 1 });
+    clock.advance(1);
+    expect((await consume(limit)).allowed).toBe(true);
+  });
+
   it('blocks by hand, until a reset', async () => {
     const { consume, limiter } = await start();
     for (const algorithm of ALGORITHMS) {
@@ -220,9 +239,7 @@ export function behavesAsRedis(redis: ReturnType<typeof useRedis>, options: () =
     limits[2].window = '36500d';
     limits[1] = { ...limits[1], max: 1, burst: 5 };
     for (const limit of limits) expect(await burst(5, limit)).toBe(5);
-    const realNow = Date.now;
-    const skew = jest.spyOn(Date, 'now').mockImplementation(() => realNow() + 61_000);
-    afterTest(() => skew.mockRestore());
+    shiftProcessClock(61_000);
     const ahead = await startStrict({ prefix, ...options() });
     for (const limit of limits) expect(await ahead.burst(5, limit)).toBe(0);
     const { retryAfterMs } = await ahead.consume(limits[2]);
@@ -242,6 +259,19 @@ export function behavesAsRedis(redis: ReturnType<typeof useRedis>, options: () =
     stalledClock.advance(15_000);
     await late.settle();
     expect(await burst(1, limit)).toBe(0);
+  });
+
+  it("renews a lease although the instance's clock was set back", async () => {
+    const { consume, keys } = await start();
+    await consume(limitOf('concurrency', { max: 1 }));
+    const [stored] = await keys();
+    const leasedAt = async () =>
+      Number((await redis.admin.zrange(stored, -1, -1, 'WITHSCORES'))[1]);
+    const first = await leasedAt();
+    await sleep(5);
+    shiftProcessClock(-3_600_000);
+    await consume(limitOf('concurrency', { max: 1 }));
+    expect(await leasedAt()).toBeGreaterThan(first);
   });
 
   it('writes nothing for a refused call', async () => {
