@@ -29,6 +29,10 @@ export interface FailoverOptions {
   readonly clockIsInjected: boolean;
 }
 
+function canBlock({ terms }: Claim): boolean {
+  return terms.blockMs > 0;
+}
+
 /** Asks the remote store when it has to and can, and otherwise answers in its place. */
 export class FailoverStore implements Store {
   private readonly refusals: Refusals;
@@ -59,8 +63,10 @@ export class FailoverStore implements Store {
   apply(claim: Claim, change: Change): MaybePromise<Reading | undefined> {
     const { verb } = change;
     if ('receipt' in change && change.receipt.standIn) {
-      const local = change.receipt.standIn === 'memory' && this.local.apply(claim, change);
-      return local ? { ...local, standIn: 'memory' } : undefined;
+      if (change.receipt.standIn !== 'memory') return undefined;
+      return verb === 'renew'
+        ? this.moveLease(claim, change.receipt)
+        : this.inMemory(claim, change);
     }
     const looking = verb === 'peek' || verb === 'recall';
     if (!looking) this.refusals.doubt(claim);
@@ -78,6 +84,21 @@ export class FailoverStore implements Store {
     this.refusals.clear();
   }
 
+  private inMemory(claim: Claim, change: Change): Reading | undefined {
+    const reading = this.local.apply(claim, change);
+    return reading && { ...reading, standIn: 'memory' };
+  }
+
+  /** Renews a slot that was taken during an outage: in the remote store, once that is back. */
+  private moveLease(claim: Claim, receipt: Reading): MaybePromise<Reading | undefined> {
+    const lapsed = { ...receipt, mark: NO_MARK };
+    const moving = this.remote.apply(claim, { verb: 'renew', receipt: lapsed, final: 0 });
+    return andThen(moving, (moved) => {
+      const kept = this.inMemory(claim, { verb: moved ? 'amend' : 'renew', receipt, final: 0 });
+      return moved ?? kept;
+    });
+  }
+
   /** Undefined if all claims lie in one partition. */
   private partition(claims: readonly Claim[]): Claim[][] | undefined {
     const first = this.remote.partitionOf(claims[0]!);
@@ -90,16 +111,23 @@ export class FailoverStore implements Store {
     return [...groups.values()];
   }
 
-  /** Decides each group on its own, and gives every charge back if one group refuses. */
+  /**
+   * Decides each group on its own, and gives every charge back if one group refuses. Groups that
+   * can start a block come last, so that a charge about to be given back does not start one.
+   */
   private async decideApart(
     claims: readonly Claim[],
     groups: readonly Claim[][],
     askedAt: number,
   ): Promise<readonly Reading[]> {
-    const answers = await Promise.all(
-      groups.map(async (group) => (await this.remote.decide(group)) ?? this.standIn(group)),
-    );
-    const [grouped, groupedReadings] = [groups.flat(), answers.flat()];
+    const plain = groups.filter((group) => !group.some(canBlock));
+    const answers = await Promise.all(plain.map((group) => this.decideGroup(group)));
+    const [grouped, groupedReadings] = [plain.flat(), answers.flat()];
+    for (const group of groups.filter((each) => !plain.includes(each))) {
+      const open = admits(grouped, groupedReadings);
+      groupedReadings.push(...(await (open ? this.decideGroup(group) : this.consult(group))));
+      grouped.push(...group);
+    }
     let readings = claims.map((claim) => groupedReadings[grouped.indexOf(claim)]!);
     if (!admits(claims, readings)) {
       readings = readings.map((receipt, i) => {
@@ -112,6 +140,21 @@ export class FailoverStore implements Store {
     return readings;
   }
 
+  private async decideGroup(group: readonly Claim[]): Promise<readonly Reading[]> {
+    return (await this.remote.decide(group)) ?? this.standIn(group);
+  }
+
+  /** For a call that is refused already: decides the group only if that would start a block. */
+  private async consult(group: readonly Claim[]): Promise<readonly Reading[]> {
+    const readings = await Promise.all(
+      group.map(async (claim) => (await this.apply(claim, { verb: 'peek' }))!),
+    );
+    const due = readings.some(
+      ({ waitMs, blockedMs }, i) => waitMs && !blockedMs && canBlock(group[i]!),
+    );
+    return due ? this.decideGroup(group) : readings;
+  }
+
   /** The answer that needs no counter, if this claim has one during an outage. */
   private verdictInOutage(claim: Claim): Reading | undefined {
     const { terms } = claim;
@@ -122,8 +165,7 @@ export class FailoverStore implements Store {
   }
 
   private peekStandIn(claim: Claim): Reading {
-    const reading = this.verdictInOutage(claim);
-    return reading ?? { ...this.local.apply(claim, { verb: 'peek' })!, standIn: 'memory' };
+    return this.verdictInOutage(claim) ?? this.inMemory(claim, { verb: 'peek' })!;
   }
 
   private standIn(claims: readonly Claim[]): readonly Reading[] {

@@ -1,11 +1,12 @@
 import { clearTimeout, setTimeout } from 'node:timers';
 import type { Link } from './link.js';
+import { remedyFor } from './remedies.js';
 import { SELF_TEST } from './scripts.js';
 
 const FIRST_PROBE_MS = 25;
-const MAX_PROBE_MS = 1000;
-/** Failed probes after which a connection that looks healthy is no longer believed. */
-const PROBES_PER_SEEK = 3;
+const MAX_PROBE_MS = 250;
+/** The right server has answered, so another connection would not help. */
+const CANNOT_WRITE = /\b(OOM|MISCONF|NOREPLICAS|BUSY)\b/;
 
 /** Knows whether one server is down, and finds out in the background when it is back. */
 export class Breaker {
@@ -28,7 +29,7 @@ export class Breaker {
     const reason = this.link.connection.describe(error);
     reporter.log.warn(`${this.title} is unavailable (${reason}). Limits follow whenRedisFails.`);
     reporter.emit({ type: 'store-down', shard: this.shard, reason });
-    this.probeLater(key, 0, 0);
+    this.probeLater(key, FIRST_PROBE_MS);
   }
 
   close(): void {
@@ -40,24 +41,41 @@ export class Breaker {
     return this.link.connection.cluster ? `Redis (${this.shard})` : 'Redis';
   }
 
-  private probeLater(key: string, attempts: number, failures: number): void {
-    if (this.closed) return;
-    const delayMs = Math.min(MAX_PROBE_MS, FIRST_PROBE_MS * 2 ** attempts);
-    this.timer = setTimeout(() => void this.probe(key, attempts + 1, failures), delayMs).unref();
+  private probeLater(key: string, delayMs: number): void {
+    this.timer = setTimeout(() => {
+      void this.probe(key).then((problem) => {
+        if (this.closed) return;
+        if (problem === undefined) return this.recover();
+        this.tackle(problem, key);
+        this.probeLater(key, Math.min(MAX_PROBE_MS, 2 * delayMs));
+      });
+    }, delayMs).unref();
   }
 
-  private async probe(key: string, attempts: number, failures: number): Promise<void> {
-    const { connection, layout, options } = this.link;
+  /** Resolves to what is wrong, or to undefined if the server takes writes. */
+  private async probe(key: string): Promise<string | undefined> {
+    const { connection, layout } = this.link;
+    if (!connection.canAsk(key)) return connection.describe(connection.lastError ?? 'no answer');
     try {
-      if (!connection.ready) throw new Error('not connected');
-      await this.link.run(SELF_TEST, [layout.scratch(key)], []);
-    } catch {
-      const failed = connection.connecting ? 0 : failures + 1;
-      const seeking = failed > 0 && (connection.cluster || failed % PROBES_PER_SEEK === 0);
-      if (seeking && !this.closed) connection.seekServer();
-      return this.probeLater(key, attempts, failed);
+      const reply = await this.link.run(SELF_TEST, [layout.scratch(key)], []);
+      return Number(reply) === 1 ? undefined : 'an unexpected reply';
+    } catch (error) {
+      return connection.describe(error);
     }
-    if (this.closed) return;
+  }
+
+  private tackle(problem: string, key: string): void {
+    if (CANNOT_WRITE.test(problem)) return;
+    const { connection, options } = this.link;
+    const remedy = remedyFor(problem, this.link);
+    if (remedy) options.reporter.warnOnce(remedy, `${this.title} answers "${problem}". ${remedy}`);
+    connection.noteSilence(key);
+    connection.seekServer();
+  }
+
+  private recover(): void {
+    const { connection, options } = this.link;
+    connection.stopSeeking();
     this.down = false;
     const downMs = Math.round(performance.now() - this.downAt);
     options.reporter.log.log(`${this.title} is back after ${downMs} ms.`);

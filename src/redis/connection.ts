@@ -2,7 +2,9 @@ import { clearTimeout, setTimeout } from 'node:timers';
 import slotOf from 'cluster-key-slot';
 import { type Cluster, type Command, Redis, type RedisOptions } from 'ioredis';
 import { messageOf, quote, RateLimitConfigError } from '../core/errors.js';
+import { OWN_CLIENT_OPTIONS, reconnect } from './own-client.js';
 import type { Script } from './scripts.js';
+import { Spare } from './spare.js';
 
 /** A URL or ioredis options, for a client of our own; or the app's client, which we borrow. */
 export type RedisSource = string | RedisOptions | Redis | Cluster;
@@ -11,22 +13,16 @@ export type RedisSource = string | RedisOptions | Redis | Cluster;
 export interface ScriptCall {
   /** From now on it will not be written to Redis, if it has not been yet. */
   cancel(): void;
+  /** Cluster has put it off, because its keys are on their way to another shard. */
+  migrating: boolean;
 }
 
 export type ScriptCallback = (error: Error | undefined, reply?: unknown) => void;
 
 const PING = '*1\r\n$4\r\nping\r\n';
-const MAX_RECONNECT_DELAY_MS = 1000;
-const CONNECT_TIMEOUT_MS = 3000;
-const OWN_CLIENT_OPTIONS: RedisOptions = {
-  maxRetriesPerRequest: 0,
-  connectTimeout: CONNECT_TIMEOUT_MS,
-  disconnectTimeout: 100,
-  retryStrategy: (attempt) => Math.min(attempt * 50, MAX_RECONNECT_DELAY_MS),
-  sentinelRetryStrategy: (attempt) => Math.min(attempt * 50, MAX_RECONNECT_DELAY_MS),
-  sentinelCommandTimeout: 1000,
-  failoverDetector: true,
-};
+/** How long a socket gets to prove itself during an outage. */
+const SOCKET_TRIAL_MS = 2000;
+const SLOT_REFRESH_MS = 1000;
 
 function isClient(source: RedisSource): source is Redis | Cluster {
   return typeof (source as Redis).evalsha === 'function';
@@ -67,25 +63,36 @@ export function checkRedisSource(source: unknown): RedisSource {
 
 /** An ioredis client of any kind, through which a script runs at most once. */
 export class Connection {
-  readonly client: Redis | Cluster;
   readonly cluster: Cluster | undefined;
   /** ioredis-mock: it has no sockets, and its clock cannot be trusted. */
   readonly isMock: boolean;
   /** ioredis does not add it to commands that are handed over whole. */
-  private readonly keyPrefix: string;
+  readonly keyPrefix: string;
+  /** Why a client of ours last failed to connect. */
+  lastError: Error | undefined;
+  private readonly primary: Redis | Cluster;
   private readonly owned: boolean;
-  private lastError: Error | undefined;
+  private readonly spare: Spare | undefined;
+  private readonly silentSockets = new WeakSet<object>();
+  private soughtAt: number | undefined;
   private commandClass: typeof Command | undefined;
 
   constructor(source: RedisSource) {
     this.owned = !isClient(source);
-    if (isClient(source)) this.client = source;
-    else if (typeof source === 'string') this.client = new Redis(source, OWN_CLIENT_OPTIONS);
-    else this.client = new Redis({ ...OWN_CLIENT_OPTIONS, ...source, lazyConnect: false });
-    this.cluster = this.client.isCluster ? (this.client as Cluster) : undefined;
-    this.isMock = this.client.status === undefined;
-    this.keyPrefix = this.isMock ? '' : String(this.client.options.keyPrefix ?? '');
-    if (this.owned) this.client.on('error', this.noteError);
+    if (isClient(source)) this.primary = source;
+    else if (typeof source === 'string') this.primary = new Redis(source, OWN_CLIENT_OPTIONS);
+    else this.primary = new Redis({ ...OWN_CLIENT_OPTIONS, ...source, lazyConnect: false });
+    const { primary } = this;
+    this.cluster = primary.isCluster ? (primary as Cluster) : undefined;
+    this.isMock = primary.status === undefined;
+    this.keyPrefix = this.isMock ? '' : String(primary.options.keyPrefix ?? '');
+    if (this.owned) primary.on('error', this.noteError).on('ready', this.noteError);
+    else if (!this.cluster && !this.isMock)
+      this.spare = new Spare(primary as Redis, this.noteError);
+  }
+
+  get client(): Redis | Cluster {
+    return this.spare?.serving ?? this.primary;
   }
 
   /** Whether a command would be sent now rather than queued. */
@@ -93,9 +100,21 @@ export class Connection {
     return this.isMock || this.client.status === 'ready';
   }
 
-  /** It has no socket yet, and is trying on its own. */
-  get connecting(): boolean {
-    return /connecting$/.test(this.client.status);
+  /** For background work on a key value, which must not pile up behind unanswered commands. */
+  canAsk(key: string): boolean {
+    const socket = this.nodeOf(key)?.stream;
+    return this.ready && !(socket && this.silentSockets.has(socket));
+  }
+
+  /** Makes `canAsk` false until the server of this key value speaks again, or is replaced. */
+  noteSilence(key: string): void {
+    const node = this.nodeOf(key);
+    if (node?.status !== 'ready' || this.silentSockets.has(node.stream)) return;
+    const socket = node.stream;
+    const heard = (): boolean => this.silentSockets.delete(socket);
+    this.silentSockets.add(socket);
+    socket.once('data', heard);
+    node.ping().catch(() => {});
   }
 
   /** Resolves once the client is ready or `ms` have passed, or with the error that stops it. */
@@ -142,7 +161,8 @@ export class Connection {
    * which proves that it did not run. Any other repeat goes out as a PING, and fails the call.
    */
   run(script: Script, keys: string[], args: string[], callback: ScriptCallback): ScriptCall {
-    let [armed, cancelled] = [true, false];
+    let [armed, cancelled, written] = [true, false, false];
+    const call = { cancel: () => void (cancelled = true), migrating: false };
     const prefixed = this.keyPrefix ? keys.map((key) => this.keyPrefix + key) : keys;
     const send = (name: 'evalsha' | 'eval', body: string): void => {
       const all = [body, String(keys.length)].concat(prefixed, args);
@@ -160,27 +180,42 @@ export class Connection {
       const command = new this.commandClass(name, all, { replyEncoding: 'utf8' });
       const toWritable = command.toWritable.bind(command);
       command.toWritable = (socket) => {
-        const writable = armed && !cancelled ? toWritable(socket) : PING;
+        written = armed && !cancelled;
         armed = false;
-        return writable;
+        return written ? toWritable(socket) : PING;
       };
       command.promise.then(onReply, onError);
       this.client.sendCommand(command);
       const reject = command.reject;
       command.reject = (error) => {
-        if (error.name === 'ReplyError') armed = true;
+        if (written && error.name === 'ReplyError') armed = true;
+        call.migrating ||= error.message.startsWith('TRYAGAIN');
         reject.call(command, error);
       };
     };
     send('evalsha', script.sha);
-    return { cancel: () => void (cancelled = true) };
+    return call;
   }
 
-  /** For an outage that the client has not noticed: a frozen server, or a master turned replica. */
+  /**
+   * Call again and again during an outage. The client may not have noticed it (a dead socket, a
+   * master turned replica), or may be slow to notice its end.
+   */
   seekServer(): void {
-    if (this.cluster) this.cluster.refreshSlotsCache();
-    else if (this.owned && /^(ready|connect)$/.test(this.client.status))
-      this.client.disconnect(true);
+    const now = performance.now();
+    if (this.spare?.takeOver()) this.soughtAt = now;
+    this.soughtAt ??= now;
+    if (now - this.soughtAt < (this.cluster ? SLOT_REFRESH_MS : SOCKET_TRIAL_MS)) return;
+    this.soughtAt = now;
+    if (this.owned) reconnect(this.primary as Redis);
+    else if (this.cluster && this.ready) this.cluster.refreshSlotsCache();
+    else this.spare?.connect();
+  }
+
+  /** Call when the outage is over. */
+  stopSeeking(): void {
+    this.soughtAt = this.lastError = undefined;
+    if (!this.spare?.serving) this.spare?.release();
   }
 
   /** One line that says what went wrong, free of passwords. */
@@ -190,15 +225,27 @@ export class Connection {
     const code = (cause as NodeJS.ErrnoException | undefined)?.code;
     const line = cause ? messageOf(cause) || String(code) : 'the connection was closed';
     const options = this.client.options as RedisOptions & { redisOptions?: RedisOptions };
-    const password = options.redisOptions?.password ?? options.password;
-    return (password ? line.replaceAll(password, '***') : line).replace(/\s+/g, ' ');
+    const passwords = [options.redisOptions?.password, options.password, options.sentinelPassword];
+    return passwords
+      .reduce<string>(
+        (text, password) => (password ? text.replaceAll(password, '***') : text),
+        line,
+      )
+      .replace(/\s+/g, ' ');
   }
 
   close(): void {
-    if (this.owned) this.client.disconnect();
+    if (this.owned) this.primary.disconnect();
+    this.spare?.close();
   }
 
-  private readonly noteError = (error: Error): void => {
+  private nodeOf(key: string): Redis | undefined {
+    if (!this.cluster) return this.client as Redis;
+    const shard = this.shardOf(this.slotOf(key));
+    return this.cluster.nodes().find(({ options }) => `${options.host}:${options.port}` === shard);
+  }
+
+  private readonly noteError = (error?: Error): void => {
     this.lastError = error;
   };
 }

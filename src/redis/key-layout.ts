@@ -3,6 +3,11 @@ import type { Claim } from '../core/store.js';
 /** Raised, with a migration, whenever stored data changes shape. See docs/guarantees.md. */
 const FORMAT = 'v1';
 
+/** The key value of data that is not a counter. No caller's key value has this form. */
+export function sharedKeyValue(name: string): string {
+  return `=${name}`;
+}
+
 /** Names the Redis keys of one app. The key value is the hash tag, so it alone picks the slot. */
 export class KeyLayout {
   private readonly start: string;
@@ -20,8 +25,7 @@ export class KeyLayout {
     return `${this.start}${key}}:self-test`;
   }
 
-  /** For data that is not a counter. No key value starts with `=`. */
   shared(name: string): string {
-    return `${this.start}=${name}}`;
+    return `${this.start}${sharedKeyValue(name)}}`;
   }
 }

@@ -2,12 +2,14 @@ import { randomUUID } from 'node:crypto';
 import { clearTimeout, setTimeout } from 'node:timers';
 import { StoreUnavailableError } from '../core/limiter.js';
 import type { Override, OverrideArchive, Overrides } from '../core/overrides.js';
+import { sharedKeyValue } from './key-layout.js';
 import type { Link } from './link.js';
-import { WRITE_OVERRIDE } from './scripts.js';
+import { READ_TIME, WRITE_OVERRIDE } from './scripts.js';
 
 const POLL_MS = 400;
 const FIELDS_PER_SCAN = 500;
 const PURGES_PER_LOAD = 100;
+const NAME = 'overrides';
 const REVISION = 'revision';
 
 /**
@@ -26,24 +28,23 @@ export class OverrideSync implements OverrideArchive {
     private readonly link: Link,
     private readonly overrides: Overrides,
   ) {
-    this.hash = link.layout.shared('overrides');
+    this.hash = link.layout.shared(NAME);
   }
 
   /** Loads what is there, then keeps watching. While Redis is away, the last known ones hold. */
   async poll(): Promise<void> {
     const { connection, watchdog } = this.link;
-    let delayMs = POLL_MS;
+    const key = sharedKeyValue(NAME);
     try {
-      if (connection.ready) {
+      if (connection.canAsk(key)) {
         const revision = await watchdog.limit(connection.client.hget(this.hash, REVISION));
         if (revision !== this.revision) await this.load();
         this.revision = revision;
       }
     } catch {
-      // Unanswered commands pile up in the client.
-      delayMs = 2 * POLL_MS;
+      if (!this.stopped) connection.noteSilence(key);
     }
-    if (!this.stopped) this.timer = setTimeout(() => void this.poll(), delayMs).unref();
+    if (!this.stopped) this.timer = setTimeout(() => void this.poll(), POLL_MS).unref();
   }
 
   async write(name: string, key: string, max: number | null, forMs: number): Promise<void> {
@@ -68,9 +69,9 @@ export class OverrideSync implements OverrideArchive {
   }
 
   private async storeTime(): Promise<number> {
-    const { connection, watchdog, usesOwnClock, options } = this.link;
+    const { usesOwnClock, options } = this.link;
     if (usesOwnClock) return options.clock();
-    const [seconds, microseconds] = await watchdog.limit(connection.client.time());
+    const [seconds, microseconds] = (await this.link.run(READ_TIME, [this.hash], [])) as string[];
     return Number(seconds) * 1000 + Math.floor(Number(microseconds) / 1000);
   }
 

@@ -10,12 +10,11 @@ import {
 } from '../core/store.js';
 import { Batch, type Caller, type Operation } from './batch.js';
 import type { Link } from './link.js';
-import { SELF_TEST } from './scripts.js';
+import { remedyFor } from './remedies.js';
+import { BOOT_TEST } from './scripts.js';
 import { Shard } from './shard.js';
 
 const BOOT_WAIT_MS = 2000;
-const BAD_LOGIN = /WRONGPASS|NOAUTH|invalid (username-)?password|ERR AUTH|Client sent AUTH/i;
-const BAD_PERMISSION = /NOPERM|\bACL\b|user executing the script|unknown command|DENIED/i;
 
 function canJoin(last: Operation, claim: Claim): boolean {
   const { terms } = claim;
@@ -40,12 +39,10 @@ export class RedisStore implements RemoteStore {
     try {
       const error = await connection.firstContact(Math.max(BOOT_WAIT_MS, options.timeoutMs));
       if (error) throw error;
-      // Redis cannot know this digest, so both EVALSHA and EVAL are tried.
-      const unknown = { ...SELF_TEST, sha: '0'.repeat(SELF_TEST.sha.length) };
-      await this.link.run(unknown, [layout.scratch(EVERYONE)], [], BOOT_WAIT_MS);
+      await this.link.run(BOOT_TEST, [layout.scratch(EVERYONE)], [], BOOT_WAIT_MS);
     } catch (error) {
       const reason = connection.describe(error);
-      const remedy = remedyFor(reason, options.prefix, connection.cluster !== undefined);
+      const remedy = remedyFor(reason, this.link);
       if (remedy) throw new RateLimitConfigError(`Redis answered "${reason}". ${remedy}`);
       this.shardAt(connection.slotOf(EVERYONE)).breaker.trip(error, EVERYONE);
     }
@@ -127,19 +124,4 @@ export class RedisStore implements RemoteStore {
     if (shard === undefined) this.shards.set(name, (shard = new Shard(this.link, name)));
     return shard;
   }
-}
-
-/** Undefined if the error may pass by itself. */
-function remedyFor(reason: string, prefix: string, onCluster: boolean): string | undefined {
-  if (BAD_LOGIN.test(reason)) return 'Check the user name and password in the redis option.';
-  if (BAD_PERMISSION.test(reason)) {
-    return (
-      `Allow this Redis user the keys ~${prefix}:* and the commands ` +
-      '+@scripting +@read +@write +@connection +time +info.'
-    );
-  }
-  if (!onCluster && reason.startsWith('MOVED')) {
-    return 'This server is part of a Cluster. Pass an ioredis Cluster as the redis option.';
-  }
-  return undefined;
 }

@@ -12,6 +12,13 @@ export function scriptOf(source: string): Script {
 }
 
 export const SELF_TEST = scriptOf(files['self-test.lua']);
+/** Also tries the scan that loads overrides. Redis cannot know the digest, so EVAL is tried too. */
+export const BOOT_TEST: Script = {
+  source: `redis.call('HSCAN', KEYS[1], '0')\n${SELF_TEST.source}`,
+  sha: '0'.repeat(SELF_TEST.sha.length),
+};
+/** As a script, TIME goes to the shard of a key instead of to any. */
+export const READ_TIME = scriptOf("return redis.call('TIME')");
 export const WRITE_OVERRIDE = scriptOf(files['overrides.lua']);
 
 /** A bit for each algorithm, to tell which ones a batch uses. */

@@ -51,7 +51,14 @@ export class Shard {
     const size = batch.operations.length;
     const finish = (error: Error | undefined, reply?: unknown): void => {
       this.inFlight -= size;
-      if (error || !Array.isArray(reply) || reply.length === 0) {
+      if (error && call.migrating) {
+        options.reporter.warnOnce(
+          'migrating',
+          'A Cluster slot is slow to migrate. Calls that need several of its keys follow ' +
+            'whenRedisFails until it has moved.',
+        );
+        batch.fail();
+      } else if (error || !Array.isArray(reply) || reply.length === 0) {
         this.fail(batch, error ?? new Error('an unexpected reply'));
       } else {
         batch.answer(reply, this.onBadKey);

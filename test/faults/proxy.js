@@ -1,0 +1,52 @@
+import { once } from 'node:events';
+import { connect, createServer } from 'node:net';
+import { HOST } from '../../scripts/redis-process.js';
+
+/** A TCP proxy in front of a port on loopback, which loses replies when told to. */
+export async function startProxy(port) {
+  const links = new Set();
+  let [trap, partitioned] = [undefined, false];
+  const server = createServer((client) => {
+    const upstream = connect(proxy.target, HOST);
+    const link = { dead: partitioned, doomed: false, cut };
+    function cut() {
+      links.delete(link);
+      client.destroy();
+      upstream.destroy();
+    }
+    links.add(link);
+    for (const socket of [client, upstream]) {
+      socket.setNoDelay().on('error', cut).on('close', cut);
+    }
+    client.on('data', (chunk) => {
+      if (link.dead) return;
+      if (trap && chunk.includes(trap)) [link.doomed, trap] = [true, undefined];
+      upstream.write(chunk);
+    });
+    upstream.on('data', (chunk) => {
+      if (link.doomed) proxy.repliesLost++;
+      if (link.doomed) cut();
+      else if (!link.dead) client.write(chunk);
+    });
+  });
+  await once(server.listen(0, HOST), 'listening');
+  const proxy = {
+    target: port,
+    port: server.address().port,
+    url: `redis://${HOST}:${server.address().port}`,
+    repliesLost: 0,
+    /** The next request with this text reaches Redis. Its connection breaks before the reply. */
+    loseReplyTo: (text) => void (trap = text),
+    /** Every connection goes silent for good without closing, as do those made before `heal`. */
+    partition() {
+      partitioned = true;
+      for (const link of links) link.dead = true;
+    },
+    heal: () => void (partitioned = false),
+    async close() {
+      for (const link of links) link.cut();
+      await once(server.close(), 'close');
+    },
+  };
+  return proxy;
+}
