@@ -1,3 +1,4 @@
+import { types } from 'node:util';
 import type { Type } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
 import { STATIC_CONTEXT } from '@nestjs/core/injector/constants.js';
@@ -50,8 +51,10 @@ export class AppHandle {
       if (wrapper.isAlias || (wrapper.metatype && !wrapper.inject)) continue;
       if (wrapper.metatype) this.watchFactory(wrapper);
       const host = wrapper.getInstanceByContextId(STATIC_CONTEXT);
-      if (host.isResolved) this.adopt(host.instance);
-      else void host.donePromise?.then(() => this.adopt(wrapper.instance));
+      // Nest 10 overflows the stack on `wrapper.instance` once the provider has failed.
+      if (!host.isResolved) void host.donePromise?.then(() => this.adopt(host.instance));
+      else if (!types.isPromise(host.instance)) this.adopt(host.instance);
+      else host.instance.then((value) => this.adopt(value)).catch(() => {});
     }
   }
 
