@@ -1,54 +1,42 @@
 -- One record: the units used in the window that ends at `endsAt`. Windows are aligned to the epoch.
 do
   local RECORD = '>ddddddd'
+  local SIZE = struct.size(RECORD)
 
-  local function load(key)
-    local record = call('GET', key)
-    local endsAt, used, pending, max, blockedUntil, expiresAt, generation, stop =
-      0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, nil
-    if record then
-      endsAt, used, pending, max, blockedUntil, expiresAt, generation, stop =
-        unpackRecord(RECORD, record)
-      if stop ~= #record + 1 then error('not a rate-limit counter') end
+  function algorithms.f(k, terms)
+    local key = KEYS[k]
+    local record = try('GET', key)
+    local endsAt, used, pending, max, wasBlockedUntil, expiresAt, generation
+    if not record then
+      used, max, wasBlockedUntil, expiresAt, generation = 0.0, 0.0, 0.0, 0.0, 0.0
+    elseif #record == SIZE then
+      endsAt, used, pending, max, wasBlockedUntil, expiresAt, generation = unpackRecord(RECORD, record)
+    else
+      return reject(k)
     end
-    return {
-      key = key, endsAt = endsAt, used = used, pending = pending, max = max,
-      blockedUntil = blockedUntil, expiresAt = expiresAt, generation = generation, changed = false,
-    }
-  end
 
-  -- SETRANGE keeps the expiry.
-  local function save(c)
-    call('SETRANGE', c.key, '0', pack(RECORD, c.endsAt, c.used, c.pending, c.max, c.blockedUntil,
-      c.expiresAt, c.generation))
-  end
-
-  local function refresh(c, terms)
-    if c.used == 0 or now >= c.endsAt then
-      c.endsAt, c.used, c.pending = now - now % terms.window + terms.window, 0.0, 0.0
+    if used == 0 or now >= endsAt then
+      endsAt, used, pending = now - now % terms.window + terms.window, 0.0, 0.0
     end
-  end
 
-  local function timeLeft(c)
-    return c.endsAt - now
-  end
+    local found = receipt and used > 0 and receipt.generation == generation and receipt.mark ~= NONE
+    if found then
+      used, pending = math.max(0.0, used + receipt.change), math.max(0.0, pending - terms.held)
+    end
 
-  local function charge(c, _, units, held)
-    c.used, c.pending = c.used + units, c.pending + held
-    return 0
-  end
+    local charge, chargeHeld, excess, blockedUntil, generation =
+      judge(k, terms, used, pending, wasBlockedUntil, generation, found)
+    if not charge then return end
 
-  local function amend(c, _, _, _, change, held)
-    c.used, c.pending = math.max(0.0, c.used + change), math.max(0.0, c.pending - held)
-    return true
-  end
+    if charge > 0 then used, pending, max = used + charge, pending + chargeHeld, terms.max end
 
-  local function drainedAt(c)
-    return c.endsAt
-  end
+    if charge > 0 or found or blockedUntil ~= wasBlockedUntil then
+      local expiry = expiryOf(terms, used > 0 and endsAt or 0, blockedUntil, expiresAt)
+      keep(key, expiresAt, expiry, expiry
+        and pack(RECORD, endsAt, used, pending, max, blockedUntil, expiry, generation))
+    end
 
-  algorithms.f = {
-    load = load, refresh = refresh, wait = timeLeft, reset = timeLeft, charge = charge,
-    amend = amend, drainedAt = drainedAt, save = save,
-  }
+    report(k, terms.capacity - used, endsAt - now, excess > 0 and endsAt - now or excess, blockedUntil,
+      charge > 0 and 0 or NONE, generation, max)
+  end
 end

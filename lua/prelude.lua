@@ -1,22 +1,24 @@
 -- What the algorithms share. A script is this file, the algorithms it needs, and the driver.
 --
+-- An algorithm is one function, `step(k, terms)`, that takes the counter `KEYS[k]` through these:
+--   1. read it, and let go of the units that have left by `now`
+--   2. if `receipt` is one of its charges, change that charge
+--   3. ask `judge` what to do; nothing but a receipt's change is written before it answers
+--   4. charge, write and `report`
+-- The counter lives in local variables throughout, since tables would double the cost of a step.
+--
 -- Times are milliseconds. Every number is a float, since ioredis-mock's integers have 32 bits.
--- An algorithm is a table of functions over a counter:
---   load(key)                                  the stored counter, or an empty one; writes nothing
---   refresh(counter, terms)                    brings it up to `now`
---   wait(counter, terms, excess)               time until `excess` of its units have left
---   reset(counter, terms)                      time until the next unit leaves
---   charge(counter, terms, units, held)        returns the mark that finds this charge again
---   amend(counter, terms, mark, charged, change, held)   false if the charge has already left
---   drainedAt(counter, terms)                  when the last unit leaves
---   save(counter)
 
-local call, ceil = redis.call, math.ceil
+local call, try, ceil, KEYS = redis.call, redis.pcall, math.ceil, KEYS
+local NONE = -1
 local algorithms = {}
 
 -- ioredis-mock has no `struct` and cannot carry binary strings: there, records are padded text.
 local struct = struct
   or {
+    size = function(format)
+      return 30 * select(2, string.gsub(format, '%a', ''))
+    end,
     pack = function(_, ...)
       return string.format(string.rep('%30.0f', select('#', ...)), ...)
     end,
@@ -25,28 +27,63 @@ local struct = struct
       for field in string.gmatch(record, '%S+') do
         fields[#fields + 1] = field + 0.0
       end
-      fields[#fields + 1] = #record + 1
       return unpack(fields)
     end,
   }
 local pack, unpackRecord = struct.pack, struct.unpack
 
-local now = ARGV[1]
-if now == '' then
+local nowText = ARGV[1]
+if nowText == '' then
   local time = call('TIME')
-  now = time[1] * 1000.0 + (time[2] - time[2] % 1000) / 1000
-else
-  now = now + 0.0
+  nowText = time[1] .. string.sub('00000' .. time[2], -6, -4)
 end
+local now = nowText + 0.0
 
+-- Set by the driver: judge(k, terms, used, pending, blockedUntil, generation, found) returns the
+-- units to charge (nil: stop here), the held part of them, the units that must leave before the
+-- claim fits (NONE: it never will), and the new blockedUntil and generation.
+local judge, receipt
+
+-- The calls that the current operation admits (NONE if a key is not a counter), and its last key.
+local admitted, lastKey
+-- While an operation takes several passes: the mark of each key's first report.
+local marks
 -- Log entries read so far. The driver stops early rather than hold Redis for long.
 local entriesRead = 0
+local reply = {}
 
--- Redis formats a number argument slowly, and a batch passes the same one again and again.
-local lastNumber, lastText
-local function text(number)
-  if number ~= lastNumber then
-    lastNumber, lastText = number, string.format('%.0f', number)
+-- The time until which to keep a key; nil to delete it. It gets a quarter of a window more than it
+-- needs, so that most decisions need not renew it.
+local function expiryOf(terms, drainedAt, blockedUntil, expiresAt)
+  if blockedUntil > drainedAt then drainedAt = blockedUntil end
+  if drainedAt <= now then return nil end
+  if drainedAt <= expiresAt then return expiresAt end
+  return math.min(drainedAt + ceil(terms.window / 4), now + 1e14)
+end
+
+local function expire(key, expiresAt)
+  call('PEXPIRE', key, string.format('%.0f', expiresAt - now + ARGV[3]))
+end
+
+-- Writes a counter that is one record. SETRANGE leaves its expiry as it is.
+local function keep(key, expiresAt, expiry, record)
+  if not expiry then return call('DEL', key) end
+  call('SETRANGE', key, '0', record)
+  if expiry ~= expiresAt then expire(key, expiry) end
+end
+
+local function report(k, room, reset, wait, blockedUntil, mark, generation, max)
+  if marks then
+    mark = marks[k] or mark
+    marks[k] = mark
   end
-  return lastText
+  reply[k] = pack('<dddddddd', admitted, room, reset, wait, blockedUntil - now, mark, generation, max)
+end
+
+-- For a key that holds something else. The other claims of its operation are left alone.
+local function reject(k)
+  admitted = NONE
+  for unread = k, lastKey do
+    report(unread, 0, 0, 0, 0, NONE, 0, 0)
+  end
 end

@@ -1,50 +1,30 @@
--- A sorted set with one member for each instant at which units were admitted, scored by that time.
+-- A sorted set with one member for each instant at which units were admitted. Its score is minus
+-- that time, since Redis inserts fastest at the front of a small set.
 -- Every member starts with its own entry (time, units, held). The newest also carries the state of
 -- the whole counter, so an ordinary decision is one ZRANGE and one ZADD.
 do
-  local ENTRY = '>I6I6I6'
-  local MEMBER = '>I6I6I6I6I6I6I6I6I6I4'
-  local EXACT_UP_TO = 1000
-
-  local function load(key)
-    local member = call('ZRANGE', key, '-1', '-1')[1]
-    local time, units, held, oldest, used, pending, max, blockedUntil, expiresAt, generation, stop =
-      0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, nil
-    if member then
-      time, units, held, oldest, used, pending, max, blockedUntil, expiresAt, generation, stop =
-        unpackRecord(MEMBER, member)
-      if stop ~= #member + 1 then error('not a rate-limit counter') end
-    end
-    return {
-      key = key, member = member or false, time = time, units = units, held = held, oldest = oldest,
-      used = used, pending = pending, max = max, blockedUntil = blockedUntil, expiresAt = expiresAt,
-      generation = generation, changed = false, newestChanged = false,
-    }
-  end
+  local ENTRY, MEMBER = '>I6I6I6', '>I6I6I6I6I6I6I6I6I6I4'
+  local SIZE = struct.size(MEMBER)
+  local scoredTime, score = now, '-' .. nowText
 
   -- Adds before it removes: a set that is empty for a moment loses its expiry.
   local function replace(key, old, time, new)
-    if new ~= old then
-      call('ZADD', key, text(time), new)
-      if old then call('ZREM', key, old) end
-    end
+    if time ~= scoredTime then scoredTime, score = time, string.format('-%.0f', time) end
+    call('ZADD', key, score, new)
+    if old and old ~= new then call('ZREM', key, old) end
   end
 
-  local function save(c)
-    replace(c.key, c.member, c.time, pack(MEMBER, c.time, c.units, c.held, c.oldest, c.used,
-      c.pending, c.max, c.blockedUntil, c.expiresAt, c.generation))
-  end
-
-  -- Finds the first entry later than `after` at which the running sum reaches `sum`.
-  -- Returns its time, then the number, units and held units of the entries before it.
-  local function seek(c, after, sum)
-    local passed, units, held, page = 0, 0.0, 0.0, 2
+  -- From the `passed` oldest entries on, finds the first that is later than `after` and brings the
+  -- running sum to `sum`. Returns its time (nil for `newest`), and the number, units and held units
+  -- of the entries before it.
+  local function seek(key, newest, passed, after, sum)
+    local units, held, page = 0.0, 0.0, 2
     while true do
-      local members = call('ZRANGE', c.key, passed, passed + page - 1)
+      local members = call('ZREVRANGE', key, passed, passed + page - 1)
       entriesRead = entriesRead + #members
       for i = 1, page do
         local member = members[i]
-        if not member or member == c.member then return c.time, passed, units, held end
+        if not member or member == newest then return nil, passed, units, held end
         local time, entryUnits, entryHeld = unpackRecord(ENTRY, member)
         if time > after and units + entryUnits >= sum then return time, passed, units, held end
         passed, units, held = passed + 1, units + entryUnits, held + entryHeld
@@ -53,82 +33,106 @@ do
     end
   end
 
-  local function refresh(c, terms)
-    local cutoff = now - terms.window
-    if c.used == 0 or c.oldest > cutoff then return end
-    c.changed = true
-    if c.time <= cutoff then
-      entriesRead = entriesRead + math.min(c.used, EXACT_UP_TO) / 4
-      call('DEL', c.key)
-      c.member, c.units, c.held, c.used, c.pending, c.expiresAt = false, 0.0, 0.0, 0.0, 0.0, 0.0
+  -- Changes the receipt's entry, which is not the newest. Returns its units; nil if it is not there.
+  local function amendOlder(key, newest, held)
+    local markScore = string.format('-%.0f', receipt.mark)
+    local member = call('ZRANGEBYSCORE', key, markScore, markScore)[1]
+    if not member or member == newest then return nil end
+    local time, units, entryHeld = unpackRecord(ENTRY, member)
+    units = units + receipt.change
+    if units > 0 then
+      replace(key, member, time, pack(ENTRY, time, units, entryHeld - held))
     else
-      local oldest, passed, units, held = seek(c, cutoff, 0)
-      if passed > 0 then call('ZREMRANGEBYRANK', c.key, '0', passed - 1) end
-      c.oldest, c.used, c.pending = oldest, c.used - units, c.pending - held
+      call('ZREM', key, member)
     end
+    return units
   end
 
-  local function wait(c, terms, excess)
-    local time = c.oldest
-    if excess > c.used - c.units then
-      time = c.time
-    elseif excess > 1 then
-      time = seek(c, -1, excess)
-    end
-    return time + terms.window - now
-  end
-
-  local function reset(c, terms)
-    return c.used > 0 and c.oldest + terms.window - now or 0
-  end
-
-  local function charge(c, terms, units, held)
-    local time = now
-    if terms.max > EXACT_UP_TO then
-      local grid = ceil(terms.window / 1000)
-      time = time + -time % grid
-    end
-    if c.used == 0 then
-      c.time, c.oldest = time, time
-    elseif time > c.time then
-      -- A newest entry that was refunded in full is reused instead of kept.
-      if c.units > 0 then
-        if c.newestChanged then save(c) end
-        c.member, c.units, c.held = false, 0.0, 0.0
-      end
-      c.time = time
-    end
-    c.units, c.held, c.newestChanged = c.units + units, c.held + held, true
-    c.used, c.pending = c.used + units, c.pending + held
-    return c.time
-  end
-
-  local function amend(c, _, time, _, change, held)
-    if time == c.time then
-      if c.units == 0 or c.units + change < 0 then return false end
-      c.units, c.held, c.newestChanged = c.units + change, c.held - held, true
+  function algorithms.s(k, terms)
+    local key, window = KEYS[k], terms.window
+    local members = try('ZRANGE', key, '0', '0')
+    local newest = members[1]
+    local time, units, held, oldest, used, pending, max, wasBlockedUntil, expiresAt, generation
+    if newest and #newest == SIZE then
+      time, units, held, oldest, used, pending, max, wasBlockedUntil, expiresAt, generation =
+        unpackRecord(MEMBER, newest)
+    elseif newest or members.err then
+      return reject(k)
     else
-      local member = call('ZRANGEBYSCORE', c.key, text(time), text(time))[1]
-      if not member or member == c.member then return false end
-      local _, units, entryHeld = unpackRecord(ENTRY, member)
-      if units + change > 0 then
-        replace(c.key, member, time, pack(ENTRY, time, units + change, entryHeld - held))
+      time, units, held, oldest, used, pending, max, wasBlockedUntil, expiresAt, generation =
+        0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
+    end
+
+    -- `expired` counts the oldest members to remove; NONE stands for all but the newest.
+    local expired, found, mark = 0, false, NONE
+    if oldest <= now - window and used > 0 then
+      if time <= now - window then
+        entriesRead = entriesRead + math.min(used, 1000) / 4
+        expired, units, held, used, pending = NONE, 0.0, 0.0, 0.0, 0.0
       else
-        call('ZREM', c.key, member)
-        if not c.member then c.expiresAt = 0.0 end
-        if time == c.oldest then c.oldest = seek(c, -1, 0) end
+        local goneUnits, goneHeld
+        oldest, expired, goneUnits, goneHeld = seek(key, newest, 0, now - window, 0)
+        oldest, used, pending = oldest or time, used - goneUnits, pending - goneHeld
       end
     end
-    c.used, c.pending = c.used + change, c.pending - held
-    return true
-  end
 
-  local function drainedAt(c, terms)
-    return c.time + terms.window
-  end
+    if receipt and used > 0 and receipt.generation == generation and receipt.mark >= oldest then
+      if receipt.mark ~= time then
+        found = amendOlder(key, newest, terms.held)
+        if found and found <= 0 then oldest = seek(key, newest, expired, NONE, 0) or time end
+      elseif units > 0 and units + receipt.change >= 0 then
+        found, units, held = true, units + receipt.change, held - terms.held
+      end
+      if found then used, pending = used + receipt.change, pending - terms.held end
+    end
 
-  algorithms.s = {
-    load = load, refresh = refresh, wait = wait, reset = reset, charge = charge, amend = amend,
-    drainedAt = drainedAt, save = save,
-  }
+    local charge, chargeHeld, excess, blockedUntil, generation =
+      judge(k, terms, used, pending, wasBlockedUntil, generation, found)
+    if not charge then return end
+
+    if charge > 0 then
+      mark, max = now, terms.max
+      if max > 1000 then mark = now + -now % ceil(window / 1000) end
+      if used == 0 then
+        oldest = mark
+      elseif mark <= time then
+        mark = time
+      -- A newest entry that was refunded in full is reused instead of kept.
+      elseif units > 0 then
+        if found then replace(key, newest, time, pack(ENTRY, time, units, held)) end
+        newest, units, held = nil, 0.0, 0.0
+      end
+      time, units, held = mark, units + charge, held + chargeHeld
+      used, pending = used + charge, pending + chargeHeld
+    end
+
+    if charge > 0 or found or expired ~= 0 or blockedUntil ~= wasBlockedUntil then
+      local expiry = expiryOf(terms, used > 0 and time + window or 0, blockedUntil, expiresAt)
+      if not expiry or expired == NONE then
+        call('DEL', key)
+        newest, expiresAt = nil, nil
+      end
+      if expiry then
+        local member =
+          pack(MEMBER, time, units, held, oldest, used, pending, max, blockedUntil, expiry, generation)
+        replace(key, newest, time, member)
+        newest = member
+        if expired > 0 then call('ZREMRANGEBYRANK', key, -expired, '-1') end
+        if expiry ~= expiresAt then expire(key, expiry) end
+      end
+    end
+
+    local wait = excess
+    if excess > 0 then
+      local freedAt = oldest
+      if excess > used - units then
+        freedAt = time
+      elseif excess > 1 then
+        freedAt = seek(key, newest, 0, NONE, excess) or time
+      end
+      wait = freedAt + window - now
+    end
+    report(k, terms.capacity - used, used > 0 and oldest + window - now or 0, wait, blockedUntil,
+      mark, generation, max)
+  end
 end

@@ -3,79 +3,62 @@
 -- `refilled` is all that has flowed back since it was last full.
 do
   local RECORD = '>ddddddddd'
-  -- Amounts can outgrow what an integer reply carries exactly.
-  local MAX_REPLY = 1e15
+  local SIZE = struct.size(RECORD)
 
-  local function load(key)
-    local record = call('GET', key)
-    local time, debt, refilled, rate, pending, max, blockedUntil, expiresAt, generation, stop =
-      0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, nil
-    if record then
-      time, debt, refilled, rate, pending, max, blockedUntil, expiresAt, generation, stop =
+  function algorithms.t(k, terms)
+    local key, window = KEYS[k], terms.window
+    local record = try('GET', key)
+    local time, debt, refilled, wasRate, pending, max, wasBlockedUntil, expiresAt, generation
+    if not record then
+      time, debt, refilled, wasRate, pending, max, wasBlockedUntil, expiresAt, generation =
+        0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
+    elseif #record == SIZE then
+      time, debt, refilled, wasRate, pending, max, wasBlockedUntil, expiresAt, generation =
         unpackRecord(RECORD, record)
-      if stop ~= #record + 1 then error('not a rate-limit counter') end
+    else
+      return reject(k)
     end
-    return {
-      key = key, time = time, debt = debt, refilled = refilled, rate = rate, used = 0.0,
-      pending = pending, max = max, blockedUntil = blockedUntil, expiresAt = expiresAt,
-      generation = generation, changed = false,
-    }
-  end
 
-  -- SETRANGE keeps the expiry.
-  local function save(c)
-    call('SETRANGE', c.key, '0', pack(RECORD, c.time, c.debt, c.refilled, c.rate, c.pending, c.max,
-      c.blockedUntil, c.expiresAt, c.generation))
-  end
-
-  local function setDebt(c, terms, debt)
-    c.debt, c.used = debt, ceil(debt / terms.window) + 0.0
-    if debt == 0 then c.pending = 0.0 end
-  end
-
-  -- Past time refills at the rate that was in force; a call with another `max` sets the next.
-  local function refresh(c, terms, deciding)
-    local refill = 0.0
-    if now > c.time then
-      refill = (now - c.time) * c.rate
-      if refill > c.debt then refill = c.debt end
-      c.time, c.refilled = now, c.refilled + refill
+    if now > time then
+      local refill = (now - time) * wasRate
+      if refill > debt then refill = debt end
+      time, debt, refilled = now, debt - refill, refilled + refill
     end
-    setDebt(c, terms, c.debt - refill)
-    if deciding and c.used > 0 and terms.max > 0 and c.rate ~= terms.max then
-      c.rate, c.changed = terms.max, true
+    local rate, used, mark = wasRate, ceil(debt / window), NONE
+    if debt == 0 then pending = 0.0 end
+    -- Past time refills at the rate that was in force; a decision with another `max` sets the next.
+    if terms.max ~= rate and terms.deciding and terms.max > 0 and debt > 0 then rate = terms.max end
+
+    local found = receipt and debt > 0 and receipt.generation == generation and receipt.mark ~= NONE
+    if found then
+      local unrefilled = math.max(0.0, terms.cost * window - (refilled - receipt.mark))
+      debt = math.max(0.0, debt + math.max(receipt.change * window, -unrefilled))
+      used = ceil(debt / window)
+      pending = debt > 0 and math.max(0.0, pending - terms.held) or 0.0
     end
-  end
 
-  local function wait(c, terms, excess)
-    local delay = c.time - now + ceil((c.debt - (c.used - excess) * terms.window) / c.rate)
-    return delay < MAX_REPLY and delay or MAX_REPLY
-  end
+    local charge, chargeHeld, excess, blockedUntil, generation =
+      judge(k, terms, used, pending, wasBlockedUntil, generation, found)
+    if not charge then return end
 
-  local function reset(c, terms)
-    return c.used > 0 and wait(c, terms, 1) or 0
-  end
+    if charge > 0 then
+      max = terms.max
+      if debt == 0 then time, refilled, rate = now, 0.0, max end
+      mark, debt, pending = refilled, debt + charge * window, pending + chargeHeld
+      used = ceil(debt / window)
+    end
 
-  local function charge(c, terms, units, held)
-    if c.used == 0 then c.time, c.refilled, c.rate = now, 0.0, terms.max end
-    c.pending = c.pending + held
-    setDebt(c, terms, c.debt + units * terms.window)
-    return c.refilled < MAX_REPLY and c.refilled or text(c.refilled)
-  end
+    if charge > 0 or found or rate ~= wasRate or blockedUntil ~= wasBlockedUntil then
+      local expiry = expiryOf(terms, debt > 0 and time + ceil(debt / rate) or 0, blockedUntil, expiresAt)
+      keep(key, expiresAt, expiry, expiry
+        and pack(RECORD, time, debt, refilled, rate, pending, max, blockedUntil, expiry, generation))
+    end
 
-  local function amend(c, terms, refilledThen, charged, change, held)
-    local unrefilled = math.max(0.0, charged * terms.window - (c.refilled - refilledThen))
-    c.pending = math.max(0.0, c.pending - held)
-    setDebt(c, terms, math.max(0.0, c.debt + math.max(change * terms.window, -unrefilled)))
-    return true
+    local reset, wait = 0, excess
+    if debt > 0 then
+      reset = time - now + ceil((debt - (used - 1) * window) / rate)
+      if excess > 0 then wait = time - now + ceil((debt - (used - excess) * window) / rate) end
+    end
+    report(k, terms.capacity - used, reset, wait, blockedUntil, mark, generation, max)
   end
-
-  local function drainedAt(c)
-    return c.time + ceil(c.debt / c.rate)
-  end
-
-  algorithms.t = {
-    load = load, refresh = refresh, wait = wait, reset = reset, charge = charge, amend = amend,
-    drainedAt = drainedAt, save = save,
-  }
 end

@@ -2,7 +2,7 @@ import { Standing, type TableEntry } from '../core/key-table.js';
 import type { Terms } from '../core/store.js';
 
 /**
- * One key's count under some algorithm. The methods are those of lua/prelude.lua.
+ * One key's count under some algorithm. The methods are the parts of a step in lua/prelude.lua.
  * Every field costs 8 bytes for each key, so there are few.
  */
 export abstract class Counter implements TableEntry {

@@ -103,11 +103,12 @@ export class MemoryStore implements LocalStore {
     const counters = claims.map((claim) => this.open(claim, now, true));
     const refusing = claims.map(({ terms }, i) => refuses(counters[i]!, terms, now));
     const admitted = claims.every(({ terms }, i) => !refusing[i] || terms.budget.shadow);
-    const marks = claims.map(({ terms }, i) =>
-      admitted && !refusing[i]
-        ? this.charge(counters[i]!, terms, now, terms.cost, terms.held)
-        : NO_MARK,
-    );
+    const marks = claims.map(({ terms }, i) => {
+      // Of two claims on one bucket, the later sets the rate.
+      counters[i]!.refresh(terms, now, true);
+      if (!admitted || refusing[i]) return NO_MARK;
+      return this.charge(counters[i]!, terms, now, terms.cost, terms.held);
+    });
     // Only now, since two claims may share a counter.
     return claims.map(({ terms }, i) =>
       conclude(counters[i]!, terms, now, refusing[i]!, marks[i]!),

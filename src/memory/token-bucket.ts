@@ -1,9 +1,6 @@
 import type { Terms } from '../core/store.js';
 import { Counter } from './counter.js';
 
-/** The most that Redis can reply. */
-const MAX_WAIT_MS = 1e15;
-
 /** The twin of lua/token-bucket.lua, which explains the amounts. */
 export class TokenBucket extends Counter {
   private time = 0;
@@ -23,7 +20,7 @@ export class TokenBucket extends Counter {
 
   wait({ budget }: Terms, now: number, excess: number): number {
     const surplus = this.debt - (this.used - excess) * budget.windowMs;
-    return Math.min(MAX_WAIT_MS, this.time - now + Math.ceil(surplus / this.rate));
+    return this.time - now + Math.ceil(surplus / this.rate);
   }
 
   reset(terms: Terms, now: number): number {

@@ -61,6 +61,12 @@ export function checkRedisSource(source: unknown): RedisSource {
   return source as RedisSource;
 }
 
+function isPong(reply: unknown): boolean {
+  return (
+    reply === 'PONG' || (Buffer.isBuffer(reply) && reply.length === 4 && String(reply) === 'PONG')
+  );
+}
+
 /** An ioredis client of any kind, through which a script runs at most once. */
 export class Connection {
   readonly cluster: Cluster | undefined;
@@ -172,12 +178,14 @@ export class Connection {
         send('eval', script.source);
       };
       const onReply = (reply: unknown): void =>
-        reply === 'PONG' ? callback(new Error('a reply was lost')) : callback(undefined, reply);
+        isPong(reply) ? callback(new Error('a reply was lost')) : callback(undefined, reply);
       if (this.isMock) {
         return void this.client[name](body, keys.length, ...keys, ...args).then(onReply, onError);
       }
       this.commandClass ??= commandClassOf(this.client);
-      const command = new this.commandClass(name, all, { replyEncoding: 'utf8' });
+      const command = new this.commandClass(name, all, {
+        replyEncoding: script.repliesInBytes ? null : 'utf8',
+      });
       const toWritable = command.toWritable.bind(command);
       command.toWritable = (socket) => {
         written = armed && !cancelled;

@@ -1,26 +1,14 @@
 import { setImmediate } from 'node:timers';
 import { RateLimitConfigError } from '../core/errors.js';
 import { EVERYONE } from '../core/key.js';
-import {
-  type Change,
-  type Claim,
-  type Reading,
-  type RemoteStore,
-  sameTerms,
-} from '../core/store.js';
-import { Batch, type Caller, type Operation } from './batch.js';
+import { type Change, type Claim, type Reading, type RemoteStore } from '../core/store.js';
+import { Batch, type Caller, canJoin, type Operation } from './batch.js';
 import type { Link } from './link.js';
 import { remedyFor } from './remedies.js';
 import { BOOT_TEST } from './scripts.js';
 import { Shard } from './shard.js';
 
 const BOOT_WAIT_MS = 2000;
-
-function canJoin(last: Operation, claim: Claim): boolean {
-  const { terms } = claim;
-  if (last.batch.sealed || last.change || last.claims.length > 1) return false;
-  return sameTerms(last.claims[0]!.terms, terms) && terms.cost > 0 && !terms.budget.shadow;
-}
 
 /** Gathers the operations of one event-loop turn into script calls, by Cluster slot. */
 export class RedisStore implements RemoteStore {
@@ -88,8 +76,10 @@ export class RedisStore implements RemoteStore {
     change: Change | undefined,
     caller: Caller,
   ): void {
-    const last = change || claims.length > 1 ? undefined : this.lastOnKey.get(claims[0]!.key);
-    if (last !== undefined && canJoin(last, claims[0]!)) return void last.callers.push(caller);
+    const last = change ? undefined : this.lastOnKey.get(claims[0]!.key);
+    if (last !== undefined && canJoin(last, claims, this.lastOnKey)) {
+      return void last.callers.push(caller);
+    }
     let batch = this.gathering.get(slot);
     if (batch === undefined) this.gathering.set(slot, (batch = new Batch(slot)));
     const operation = { claims, change, callers: [caller], batch };

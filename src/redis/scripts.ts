@@ -5,6 +5,8 @@ import { files } from './lua.generated.js';
 export interface Script {
   readonly source: string;
   readonly sha: string;
+  /** Its reply is a Buffer instead of text, except on ioredis-mock. */
+  readonly repliesInBytes?: boolean;
 }
 
 export function scriptOf(source: string): Script {
@@ -33,5 +35,6 @@ const ALGORITHMS = [
 /** By the sum of their `KIND_BITS`. Redis rebuilds a script's functions on every call. */
 export const DRIVERS = Array.from({ length: 2 ** ALGORITHMS.length }, (_, kinds) => {
   const used = ALGORITHMS.filter((_source, bit) => kinds & (1 << bit));
-  return scriptOf([files['prelude.lua'], ...used, files['driver.lua']].join('\n'));
+  const source = [files['prelude.lua'], ...used, files['driver.lua']].join('\n');
+  return { ...scriptOf(source), repliesInBytes: true };
 });

@@ -1,5 +1,5 @@
 import type { Claim } from '../core/store.js';
-import type { Batch } from './batch.js';
+import { type Batch, isReply } from './batch.js';
 import { Breaker } from './breaker.js';
 import type { ScriptCall } from './connection.js';
 import type { Link } from './link.js';
@@ -58,7 +58,7 @@ export class Shard {
             'whenRedisFails until it has moved.',
         );
         batch.fail();
-      } else if (error || !Array.isArray(reply) || reply.length === 0) {
+      } else if (error || !isReply(reply)) {
         this.fail(batch, error ?? new Error('an unexpected reply'));
       } else {
         batch.answer(reply, this.onBadKey);

@@ -158,7 +158,7 @@ export function behavesAsAStore(options: () => object) {
     const { consume } = await start();
     const limit = { key, algorithm: 'token-bucket', max: 1, window: '1d' };
     await (await consume(limit)).settle(1e12);
-    expect(await consume(limit)).toMatchObject({ reason: 'limit', retryAfterMs: 1e15 });
+    expect(await consume(limit)).toMatchObject({ reason: 'limit', retryAfterMs: 1e12 * DAY });
   });
 
   it("keeps a slot for as long as its call runs, and frees nobody else's", async () => {
@@ -202,6 +202,38 @@ export function behavesAsAStore(options: () => object) {
     expect(await consume(limit)).toMatchObject({ reason: 'blocked', retryAfterMs: 1 });
     clock.advance(1);
     expect((await consume(limit)).allowed).toBe(true);
+  });
+
+  it('starts a block only from charges that can no longer be given back', async () => {
+    const { consume, clock } = await start();
+    const limit = limitOf('sliding-window', { max: 2, count: 'failures', block: '1h' });
+    await consume(limit);
+    clock.advance(30_000);
+    await (await consume(limit)).settle();
+    expect((await consume(limit)).reason).toBe('limit');
+    // The call that never ended leaves the window.
+    clock.advance(30_000);
+    await (await consume(limit)).settle();
+    expect((await consume(limit)).reason).toBe('blocked');
+  });
+
+  it('starts no block from an open charge on a bucket that has refilled in part', async () => {
+    const { consume, clock } = await start();
+    const limit = limitOf('token-bucket', { max: 1, burst: 2, count: 'failures', block: '1h' });
+    const early = await consume({ ...limit, cost: 2 });
+    clock.advance(60_000);
+    await consume(limit);
+    await early.settle();
+    expect((await consume(limit)).reason).toBe('limit');
+  });
+
+  it('counts a call that is still on its way when it repeats a refusal', async () => {
+    const { consume } = await start();
+    const [small, large] = [1, 3].map((cost) => limitOf('token-bucket', { max: 3, cost }));
+    await consume(small);
+    expect((await consume(large)).retryAfterMs).toBe(20_000);
+    const [, refused] = await Promise.all([consume(small), consume(large)]);
+    expect(refused.retryAfterMs).toBe(40_000);
   });
 
   it('blocks by hand, until a reset', async () => {
@@ -265,13 +297,31 @@ export function behavesAsRedis(redis: ReturnType<typeof useRedis>, options: () =
     const { consume, keys } = await start();
     await consume(limitOf('concurrency', { max: 1 }));
     const [stored] = await keys();
-    const leasedAt = async () =>
-      Number((await redis.admin.zrange(stored, -1, -1, 'WITHSCORES'))[1]);
+    const leasedAt = async () => -(await redis.admin.zrange(stored, 0, 0, 'WITHSCORES'))[1];
     const first = await leasedAt();
     await sleep(5);
     shiftProcessClock(-3_600_000);
     await consume(limitOf('concurrency', { max: 1 }));
     expect(await leasedAt()).toBeGreaterThan(first);
+  });
+
+  it('leaves a key that is not a counter alone, and answers the rest of its batch', async () => {
+    const { consume, limiter, keys } = await start();
+    for (const algorithm of RATES) {
+      const bad = limitOf(algorithm, { max: 5, window: '36500d' });
+      const good = { ...bad, key: 'bob' };
+      await consume(bad);
+      const [stored] = await keys();
+      await redis.admin.multi().del(stored).lpush(stored, 'foreign').exec();
+      const mixed = [[bad], [bad, good], [good, bad], [good, bad, good]];
+      const [decisions, last] = await Promise.all([
+        Promise.all(mixed.map((limits) => limiter.consume(limits))),
+        consume(good),
+      ]);
+      expect(decisions.map(({ degraded }) => degraded)).toEqual([true, true, true, true]);
+      expect(last.remaining).toBe(4);
+      expect(await redis.admin.lpop(stored)).toBe('foreign');
+    }
   });
 
   it('writes nothing for a refused call', async () => {

@@ -53,6 +53,17 @@ describeWithRedis('the fast path', () => {
     },
   );
 
+  it('merges like calls that have several rules', async () => {
+    const { limiter } = await start();
+    const limits = [{ key: 'all', max: 10, window: '1h', cost: 3 }, limit];
+    const calls = await scriptCalls(async () => {
+      const decisions = await times(100, () => limiter.consume(limits));
+      expect(passed(decisions)).toBe(2);
+      expect(decisions.slice(0, 3).map((d) => d.limits[0].remaining)).toEqual([7, 4, 4]);
+    });
+    expect(calls).toEqual([2]);
+  });
+
   it('answers a refused key locally, with a retry time that counts down', async () => {
     const { limiter, clock } = await start();
     await times(3, () => limiter.consume(limit));

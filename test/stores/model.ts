@@ -61,7 +61,6 @@ export class Model {
     const now = this.clock();
     const claims = limits.map((limit, i) => {
       const counter = this.counter(limit);
-      if (limit.max > 0) counter.bucket.rate = limit.max;
       const need = total(limits.slice(0, i + 1).filter((each) => this.counter(each) === counter));
       const refuses = counter.blockedUntil > now || this.wait(limit, need) > 0;
       return { limit, counter, need, refuses };
@@ -73,6 +72,7 @@ export class Model {
         const pending = limit.count === 'failures' && limit.block !== undefined;
         return { limit, charge: this.charge(limit, limit.cost, pending) };
       });
+    for (const { limit, counter } of claims) if (limit.max > 0) counter.bucket.rate = limit.max;
     const statuses = claims.map(({ limit, counter, need, refuses }) => {
       const wait = refuses ? this.wait(limit, need) : 0;
       const final = this.used(limit) - total(counter.charges.filter(({ pending }) => pending));

@@ -12,7 +12,7 @@ const FIXTURES = [
   {
     limit: { ...login, algorithm: 'sliding-window' },
     key: 'app:v1:{alice}:login:s60000',
-    scores: [START, START + 3000],
+    scores: [-START, -START - 3000],
     // time, units, held, oldest, used, pending, max, blockedUntil, expiresAt, generation
     records: [
       '01b8dac5b400 000000000004 000000000000 01b8dac5b400 000000000004 000000000000 00000000000a 000000000000 01b8dac6d8f8 40000001',
@@ -24,7 +24,7 @@ const FIXTURES = [
   {
     limit: { key: 'alice', max: 10, algorithm: 'concurrency' },
     key: 'app:v1:{alice}:login:c',
-    scores: [START, START + 3000],
+    scores: [-START, -START - 3000],
     records: [
       '01b8dac5b400 000000000004 000000000000 01b8dac5b400 000000000004 000000000000 00000000000a 000000000000 01b8dac5fd3e 40000001',
       '01b8dac5bfb8 000000000003 000000000000 01b8dac5b400 000000000007 000000000000 00000000000a 01b8dac5c788 01b8dac5fd3e 40000001',
@@ -88,7 +88,7 @@ describeWithRedis('stored format v1', () => {
       clock.advance(3000);
       await Promise.all([limiter.consume({ ...limit, cost: 3 }), limiter.block(limit, '2s')]);
       const stored: Buffer[] = scores
-        ? await redis.admin.zrangeBuffer(key, 0, -1)
+        ? await redis.admin.zrevrangeBuffer(key, 0, -1)
         : [await redis.admin.getBuffer(key)];
       expect(stored).toHaveLength(records.length);
       for (const [i, record] of records.entries()) {
