@@ -10,6 +10,7 @@ import {
   UseGuards,
   VERSION_NEUTRAL,
 } from '@nestjs/common';
+import type { AbstractHttpAdapter } from '@nestjs/core';
 import { SkipRateLimit } from '../nest/decorators.js';
 import type { RateLimitAdminOptions } from './admin-options.js';
 import { files } from './assets.generated.js';
@@ -77,11 +78,23 @@ export function createController(path: string, guards: RateLimitAdminOptions['gu
   return RateLimitAdminController;
 }
 
+/** Fastify 4 has the option at the top, and Fastify 5 in either place. */
+interface FastifyConfig {
+  readonly ignoreTrailingSlash?: boolean;
+  readonly routerOptions?: FastifyConfig;
+}
+
 /**
- * Fastify tells `/page/` from `/page`, and Nest strips the slash from every route. A parameter that
- * matches only the empty text brings it back. Express refuses that syntax, and needs none.
+ * Fastify tells `/page/` from `/page` unless told not to, and then refuses to have both routes.
+ * Nest strips one slash from the end of every route, so the second route is given two.
  */
-export function matchTrailingSlash(controller: Type, adapter: string | undefined): void {
+export function matchTrailingSlash(
+  controller: Type,
+  adapter: AbstractHttpAdapter | undefined,
+): void {
+  const config = adapter?.getInstance<{ initialConfig?: FastifyConfig }>().initialConfig;
+  const strict =
+    config && !config.ignoreTrailingSlash && !config.routerOptions?.ignoreTrailingSlash;
   const { page } = controller.prototype as { page: object };
-  Reflect.defineMetadata('path', adapter === 'fastify' ? ['/', ':slash(^$)'] : '/', page);
+  Reflect.defineMetadata('path', strict ? ['/', '//'] : '/', page);
 }

@@ -49,7 +49,7 @@ export class RateLimitAdminModule {
           // The path in this token also keeps Nest 10 from taking two registrations for one.
           provide: `RateLimitAdminRoutes:${path}`,
           useFactory: (runtime?: Runtime) =>
-            matchTrailingSlash(controller, runtime?.host.adapterHost.httpAdapter?.getType()),
+            matchTrailingSlash(controller, runtime?.host.adapterHost.httpAdapter),
           inject: [{ token: Runtime, optional: true }],
         },
       ],

@@ -17,6 +17,10 @@ const KEY_FIELDS = ['key', 'ip', 'id'];
 
 type Body = Record<string, unknown>;
 
+function compare(a: string, b: string): number {
+  return Number(a > b) - Number(a < b);
+}
+
 /** The name of the rule that a request is about, once its fields are known to be `allowed`. */
 function nameIn(body: Body, ...allowed: string[]): string {
   within('The body', () => checkOptionNames(body, ['name', ...KEY_FIELDS, ...allowed]));
@@ -35,13 +39,15 @@ export class Operator {
 
   rules(): object {
     const { catalog, registry, overrides } = this.runtime;
-    const all = overrides.list();
+    // In an order that holds from one refresh to the next, so that no button moves under a click.
+    const all = overrides.list().sort((a, b) => compare(a.name, b.name) || compare(a.key, b.key));
+    const entries = catalog.list().sort((a, b) => compare(a.rule.budget.name, b.rule.budget.name));
     const listed = [
       ...all.filter(({ key }) => key === ''),
       ...all.filter(({ key }) => key !== '').slice(0, MAX_KEY_OVERRIDES_SHOWN),
     ];
     return {
-      rules: describeRules(catalog.list(), registry.plans),
+      rules: describeRules(entries, registry.plans),
       overrideCount: all.length,
       overrides: listed.map((override) => ({
         ...this.show(override.name, override.key),

@@ -6,11 +6,13 @@ import { sharedKeyValue } from './key-layout.js';
 import type { Link } from './link.js';
 import { READ_TIME, WRITE_OVERRIDE } from './scripts.js';
 
-const POLL_MS = 400;
+/** Leaves most of a second for loading 10,000 overrides. */
+const POLL_MS = 250;
 const FIELDS_PER_SCAN = 500;
 const PURGES_PER_LOAD = 100;
 const NAME = 'overrides';
 const REVISION = 'revision';
+const VALUE = /^\d{1,13} \d{1,16}$/;
 
 /**
  * Keeps a process's overrides equal to a Redis hash, by watching the hash's revision.
@@ -87,7 +89,7 @@ export class OverrideSync implements OverrideArchive {
       const [next, pairs] = await watchdog.limit(scan);
       for (let i = 0; i < pairs.length; i += 2) {
         const [field, value] = [pairs[i]!, pairs[i + 1]!];
-        if (field === REVISION) continue;
+        if (field === REVISION || !VALUE.test(value)) continue;
         const [max, until] = value.split(' ').map(Number) as [number, number];
         const key = field.slice(0, field.indexOf(' '));
         if (until === 0 || until > storeNow) {

@@ -30,16 +30,20 @@ function patch(node, wanted) {
   patchChildren(node, wanted);
 }
 
+/** Returns a function that puts the focus back on the same row's button, wherever it is by then. */
+export function rememberFocus() {
+  const { action, target } = document.activeElement?.dataset ?? {};
+  return () => {
+    if (!action || document.activeElement?.dataset.target === target) return;
+    [...document.querySelectorAll(`[data-action=${action}]`)]
+      .find(({ dataset }) => dataset.target === target)
+      ?.focus({ preventScroll: true });
+  };
+}
+
 /** Changes only what differs, so that a refresh disturbs no click, selection or focus. */
 export function render(id, ...children) {
-  const parent = byId(id);
-  const { action, target } = parent.contains(document.activeElement)
-    ? document.activeElement.dataset
-    : {};
-  patchChildren(parent, h('div', {}, children));
-  if (!action) return;
-  // Focus follows its row when the order changes.
-  [...parent.querySelectorAll('[data-action]')]
-    .find(({ dataset }) => dataset.action === action && dataset.target === target)
-    ?.focus({ preventScroll: true });
+  const restoreFocus = rememberFocus();
+  patchChildren(byId(id), h('div', {}, children));
+  restoreFocus();
 }

@@ -1,6 +1,6 @@
 // Keeps the page in step with the JSON routes, and carries out what the operator asks for.
 // A static import cannot name a URL that differs only in its query.
-const { byId, h, render } = await import(new URL('?asset=dom.js', import.meta.url));
+const { byId, h, rememberFocus, render } = await import(new URL('?asset=dom.js', import.meta.url));
 const views = await import(new URL('?asset=views.js', import.meta.url));
 
 const REFRESH_MS = 2000;
@@ -141,6 +141,7 @@ function openEditor(target, state) {
   edited = target;
   byId('override').reset();
   showEditor(state);
+  byId('editor').addEventListener('close', rememberFocus(), { once: true });
   byId('editor').showModal();
 }
 

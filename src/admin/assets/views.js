@@ -53,9 +53,8 @@ function table(headings, rows) {
 }
 
 export function limitText(rule, max) {
-  if (max === null) return rule.window ? `Per caller, per ${rule.window}` : 'Per caller, at once';
   if (!rule) return number(max);
-  return `${number(max)} ${rule.window ? `per ${rule.window}` : 'at once'}`;
+  return `${max === null ? "The caller's max" : number(max)} ${rule.window ? `per ${rule.window}` : 'at once'}`;
 }
 
 export function totals(steps) {
@@ -144,7 +143,7 @@ function sites(rule) {
 function limit(rule, override) {
   const notes = [
     override &&
-      `${ending(override)}, normally ${rule.max === null ? 'per caller' : number(rule.max)}`,
+      `${ending(override)}, normally ${rule.max === null ? "the caller's" : number(rule.max)}`,
     rule.algorithm.replace('-', ' '),
     rule.burst && `burst ${number(rule.burst)}`,
     rule.count !== 'all' && `counts ${rule.count}`,
