@@ -19,6 +19,7 @@ const POLL_MS = 950;
 const INJECTED_CLOCK_POLL_MS = 20;
 /** Other processes free their slots without telling. */
 const SLOT_POLL_MS = 50;
+const MAX_SLOT_POLLS_PER_SECOND = 2000;
 /** After about this much use, a freed slot is left alone long enough for another process to take. */
 const SLOT_TURN_MS = 500;
 const MAX_JITTER_MS = 20;
@@ -198,7 +199,10 @@ export class WaitingRoom {
     if (untilReady <= 0) return 0;
     if (clockIsInjected) return Math.min(untilReady, INJECTED_CLOCK_POLL_MS);
     if (!shared) return Math.min(untilReady, POLL_MS);
-    if (slots) return SLOT_POLL_MS * (0.8 + 0.4 * Math.random());
+    if (slots) {
+      const pollMs = Math.max(SLOT_POLL_MS, (1000 * this.lines.size) / MAX_SLOT_POLLS_PER_SECOND);
+      return Math.min(pollMs * (0.8 + 0.4 * Math.random()), POLL_MS);
+    }
     // A line that lost the last race starts on time, and so ahead of the winner's jitter.
     const jitter = line.outrun ? 0 : Math.random() * Math.min(MAX_JITTER_MS, 2 + untilReady / 20);
     return Math.min(untilReady + jitter, POLL_MS);
