@@ -65,10 +65,7 @@ export async function openStore(
     shared: {
       archive,
       shardsDown: () => redis.shardsDown,
-      run: (lua, name, suffixes, args) => {
-        const keys = ['', ...suffixes].map((suffix) => link.layout.shared(name) + suffix);
-        return link.run(scriptOf(lua), keys, args);
-      },
+      run: (lua, name, suffixes, args) => link.runShared(scriptOf(lua), name, suffixes, args),
     },
   };
 }

@@ -1,7 +1,7 @@
 import type { Reporter } from '../core/events.js';
 import type { Clock } from '../core/store.js';
 import { Connection, type RedisSource, type ScriptCall } from './connection.js';
-import { KeyLayout } from './key-layout.js';
+import { KeyLayout, sharedKeyValue } from './key-layout.js';
 import type { Script } from './scripts.js';
 import { Watchdog } from './watchdog.js';
 
@@ -40,6 +40,28 @@ export class Link {
     const patient = leastTimeoutMs > this.options.timeoutMs;
     const watchdog = patient ? new Watchdog(leastTimeoutMs) : this.watchdog;
     return watchdog.limit(reply, () => call.cancel()).finally(() => watchdog.rest());
+  }
+
+  /** Background work on the key of `name`, and that key with each suffix. It never piles up. */
+  async runShared(
+    script: Script,
+    name: string,
+    suffixes: readonly string[],
+    args: string[],
+  ): Promise<unknown> {
+    const { connection, layout } = this;
+    const key = sharedKeyValue(name);
+    if (!connection.canAsk(key)) throw new Error('Redis is not answering');
+    try {
+      return await this.run(
+        script,
+        ['', ...suffixes].map((suffix) => layout.shared(name) + suffix),
+        args,
+      );
+    } catch (error) {
+      connection.noteSilence(key);
+      throw error;
+    }
   }
 
   close(): void {
