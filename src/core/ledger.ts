@@ -54,7 +54,7 @@ export class Ledger implements Settler {
   private async endClaim(claim: Claim, receipt: Reading, finalOf: FinalCosts): Promise<void> {
     const { terms, key } = claim;
     // A shadow rule that would have refused was not charged.
-    if (delayOf(receipt) > 0) return;
+    if (receipt.mark === NO_MARK && delayOf(receipt) > 0) return;
     if (terms.budget.algorithm === 'concurrency') {
       return this.onFreed(claim, await this.slots.release(receipt));
     }

@@ -41,14 +41,11 @@ function takesSlot({ terms }: Claim): boolean {
 /** Two claims on one counter must fit together. */
 function withSharedNeeds(claims: readonly Claim[]): readonly Claim[] {
   let shared: Claim[] | undefined;
-  for (let i = 1; i < claims.length; i++) {
+  for (let i = 0; i < claims.length; i++) {
     const { terms, key } = claims[i]!;
-    let need = terms.cost;
-    for (let j = 0; j < i; j++) {
-      const earlier = claims[j]!;
-      if (earlier.terms.budget.id === terms.budget.id && earlier.key === key) {
-        need += earlier.terms.cost;
-      }
+    let need = 0;
+    for (const other of claims) {
+      if (other.key === key && other.terms.budget.id === terms.budget.id) need += other.terms.cost;
     }
     if (need === terms.cost) continue;
     shared ??= [...claims];

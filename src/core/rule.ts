@@ -22,7 +22,7 @@ export class Rule {
     readonly traits: RuleTraits,
   ) {}
 
-  /** `need` is more than `cost` when earlier claims of the decision spend from the same counter. */
+  /** `need` is more than `cost` when other claims of the decision spend from the same counter. */
   terms(max: number, cost: number, need = cost): Terms {
     const { last, budget, settings } = this;
     if (last !== undefined && last.max === max && last.cost === cost && last.need === need) {

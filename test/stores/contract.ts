@@ -85,6 +85,24 @@ export function behavesAsAStore(options: () => object) {
     expect((await peek(minute)).remaining).toBe(90);
   });
 
+  it('holds two rules on one counter to the lower max, in either order', async () => {
+    const { burst } = await start();
+    const pair = (key: string, maxes: number[]) => maxes.map((max) => ({ key, max, window: '1m' }));
+    expect(await burst(3, pair('low first', [3, 10]))).toBe(1);
+    expect(await burst(3, pair('low last', [10, 3]))).toBe(1);
+  });
+
+  it('refunds a shadow charge whose neighbour on the counter started a block', async () => {
+    const { consume, peek, clock } = await start();
+    const [low, high] = [2, 5].map((max) =>
+      limitOf('sliding-window', { max, shadow: true, block: '1s' }),
+    );
+    await consume(low);
+    await (await consume([low, high])).refund();
+    clock.advance(1000);
+    expect((await peek(high)).remaining).toBe(4);
+  });
+
   it('refuses a cost that does not fit, and admits a smaller one', async () => {
     const { consume } = await start();
     for (const algorithm of ALGORITHMS) {

@@ -59,9 +59,9 @@ export class Model {
 
   consume(limits: ModelLimit[]) {
     const now = this.clock();
-    const claims = limits.map((limit, i) => {
+    const claims = limits.map((limit) => {
       const counter = this.counter(limit);
-      const need = total(limits.slice(0, i + 1).filter((each) => this.counter(each) === counter));
+      const need = total(limits.filter((each) => this.counter(each) === counter));
       const refuses = counter.blockedUntil > now || this.wait(limit, need) > 0;
       return { limit, counter, need, refuses };
     });
