@@ -19,7 +19,7 @@ import { TokenBucket } from './token-bucket.js';
 const COUNTERS = { s: SlidingWindow, t: TokenBucket, f: FixedWindow };
 const FULL_RETRY_MS = 1000;
 /** Keeps a generation small enough to need no heap of its own. */
-const GENERATIONS = 2 ** 30;
+const GENERATIONS = 2 ** 27;
 
 function fits(counter: Counter, { capacity, need }: Terms): boolean {
   return capacity > 0 && (need === 0 || counter.used + need <= capacity);
