@@ -1,0 +1,16 @@
+import { execFile } from 'node:child_process';
+import { promisify } from 'node:util';
+
+const ALGORITHMS = ['sliding-window', 'token-bucket', 'fixed-window'];
+
+it('keeps a key with one hit in 200 bytes of heap, and frees it once it has expired', async () => {
+  const script = new URL('heap-per-key.js', import.meta.url).pathname;
+  const run = (algorithm: string) =>
+    promisify(execFile)(process.execPath, ['--expose-gc', script, algorithm]);
+  for (const { stdout } of await Promise.all(ALGORITHMS.map(run))) {
+    const { held, freedByExpiry } = JSON.parse(stdout);
+    expect(held).toBeGreaterThan(50);
+    expect(held).toBeLessThanOrEqual(200);
+    expect(freedByExpiry).toBeGreaterThan(held - 5);
+  }
+}, 60_000);
