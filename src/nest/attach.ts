@@ -1,6 +1,7 @@
 import type { CanActivate, ExecutionContext, Type } from '@nestjs/common';
 import { andThen, type MaybePromise } from '../core/store.js';
 import { dropInheritedLink, installEntry } from './handler-entry.js';
+import { reportGuardVerdicts } from './pipeline-hooks.js';
 import type { Plan } from './plan.js';
 import { RateLimitExceptionFilter } from './rate-limit.filter.js';
 import { RateLimitGuard } from './rate-limit.guard.js';
@@ -8,6 +9,7 @@ import { RateLimitInterceptor } from './rate-limit.interceptor.js';
 import type { Site } from './site.js';
 import { Point } from './sources.js';
 import { callOf } from './transports/index.js';
+import { watchConnections } from './transports/websocket.js';
 
 const GUARDS = '__guards__';
 const INTERCEPTORS = '__interceptors__';
@@ -65,6 +67,8 @@ export function attach(
     if (transport.kind === 'provider') continue;
     if (plan.needsEntry || (foreign && transport.needsOwnEnhancers)) installEntry(site);
     if (!plan.guarded) continue;
+    if (transport.kind === 'ws') watchConnections(type);
+    if (plan.followsCall && transport.kind !== 'http') reportGuardVerdicts();
     if (transport.needsOwnEnhancers) add(GUARDS, type, RateLimitGuard, 'first');
     if (plan.needsInterceptor || plan.uploadStages) add(GUARDS, site.method, LAST_GUARD, 'last');
     if (plan.needsInterceptor && !plan.isEventStream) {

@@ -1,3 +1,4 @@
+import type { ServerResponse } from 'node:http';
 import { finished } from 'node:stream';
 import type { ExecutionContext } from '@nestjs/common';
 import { Ruling } from '../core/decision.js';
@@ -7,12 +8,12 @@ import { showDecision } from './headers.js';
 import { Ending, Outcome } from './outcome.js';
 import type { BoundRule, Plan } from './plan.js';
 import type { Runtime } from './runtime.js';
-import { Point, type Scene } from './sources.js';
+import { Point, type Scene, type Source } from './sources.js';
 import { isUpload } from './transports/http.js';
-import { type HttpResponse, rawOf, type Transport } from './transports/transport.js';
+import { rawOf, type Transport } from './transports/transport.js';
 import { followResult } from './work.js';
 
-/** Off HTTP nothing tells of a call that a guard turned away. After this long, assume it was. */
+/** Off HTTP nothing tells of a call that an outer interceptor ends. Its charges stand after this. */
 export const CONFIRM_AFTER_MS = 2000;
 
 /** One call on its way through a plan. Each stage is decided once, however often it is asked. */
@@ -21,13 +22,13 @@ export class Call implements Scene {
   args: readonly unknown[] = [];
   /** Present if some rule cares how the call ends. */
   outcome: Outcome | undefined;
-  /** Set while a response keeps the call open only until the interceptor takes over. */
+  /** Off HTTP, ends the hold that keeps the call open until the interceptor takes over. */
   onIntercepted: (() => void) | undefined;
   private readonly stages: readonly (readonly BoundRule[])[];
   private nextPoint = Point.beforeGuards;
   private guardsPassed = false;
-  /** Undoes what was set up in case a guard turns the call away. */
-  private onGuardsPassed: (() => void) | undefined;
+  /** See `takeDeposit`. */
+  private deposit: Ruling | undefined;
 
   /** `signal` ends a wait where the transport has no connection to watch. */
   constructor(
@@ -43,16 +44,21 @@ export class Call implements Scene {
 
   /** The start of a call that goes through Nest's guards. */
   begin(): MaybePromise<void> {
-    const response = this.outcome && this.transport.response(this.context);
-    if (response) this.followResponse(response, this.outcome!);
+    if (this.outcome && this.transport.kind === 'http') this.followResponse(this.outcome);
+    else this.onIntercepted = this.outcome?.hold();
     const decided = this.advance(Point.beforeGuards);
     return this.stages === this.plan.stages ? decided : andThen(decided, () => this.takeDeposit());
   }
 
   passGuards(): void {
     this.guardsPassed = true;
-    this.onGuardsPassed?.();
-    this.onGuardsPassed = undefined;
+    void this.deposit?.refund();
+  }
+
+  /** Off HTTP: a guard has thrown `error`, or said no. */
+  turnAway(error: unknown): void {
+    this.outcome?.noteError(error);
+    this.onIntercepted?.();
   }
 
   /** Decides the stages up to `point` that are still open. Throws or rejects if one refuses. */
@@ -86,6 +92,7 @@ export class Call implements Scene {
         await this.decide(decided.filter(({ rule }) => rule.budget.algorithm === 'concurrency'));
       }
       await this.advance(Point.afterPipes);
+      this.followOpenStream(outcome);
       return followResult(await work(), outcome, {
         lingers: transport.kind !== 'provider' && !plan.isEventStream,
         streamsAreFollowed: transport.kind === 'http',
@@ -120,42 +127,56 @@ export class Call implements Scene {
       throw runtime.refusal(ruling, transport.kind === 'provider');
     }
     outcome?.add(ruling);
-    if (outcome && !response && this.nextPoint === Point.afterGuards) {
+    if (outcome && transport.kind !== 'http' && this.nextPoint === Point.afterGuards) {
       runtime.limiter.confirmLater(ruling, CONFIRM_AFTER_MS);
     }
   }
 
-  /** An HTTP call lasts until its response ends. A resolver only relies on it for failed guards. */
-  private followResponse(response: HttpResponse, outcome: Outcome): void {
-    const raw = rawOf(response);
+  private onResponseEnd(listener: (raw: ServerResponse, whole: boolean) => void): void {
+    const raw = rawOf(this.transport.response(this.context)!);
+    finished(raw, (error) => listener(raw, !error && raw.writableEnded));
+  }
+
+  /** An HTTP call lasts until its response ends. */
+  private followResponse(outcome: Outcome): void {
     const release = outcome.hold();
-    const stopFollowing = finished(raw, (error) => {
-      if (error || !raw.writableEnded) outcome.note(Ending.abandoned);
-      else if (raw.statusCode >= 400 || !this.guardsPassed) outcome.note(Ending.failed);
+    this.onResponseEnd(({ statusCode }, whole) => {
+      if (!whole) outcome.note(Ending.abandoned);
+      else if (statusCode >= 400 || !this.guardsPassed) outcome.note(Ending.failed);
       release();
     });
-    if (this.transport.kind === 'http') return;
-    this.onIntercepted = () => {
-      stopFollowing();
-      release();
-    };
+  }
+
+  private followOpenStream(outcome: Outcome): void {
+    const closed = this.transport.closeSignal?.(this.context);
+    if (closed && !closed.aborted) closed.addEventListener('abort', outcome.hold());
   }
 
   /**
    * Rules that wait for an upload's body would never count an attempt that a guard turns away.
    * So the client address pays a deposit, which it gets back once the guards are passed.
    */
-  private takeDeposit(): MaybePromise<void> {
+  private async takeDeposit(): Promise<void> {
     const { runtime, plan } = this;
     if (!runtime.isGuarded(plan.site)) return;
-    const claims = plan.stages[Point.beforeGuards]!.filter(
+    const postponed = plan.stages[Point.beforeGuards]!.filter(
       (bound) => !this.stages[Point.beforeGuards]!.includes(bound) && !bound.rule.budget.shadow,
-    ).flatMap((bound) => runtime.claims.byAddress(bound, this) ?? []);
+    );
+    const claims = (await Promise.all(postponed.map((bound) => this.depositFor(bound)))).flat();
     if (claims.length === 0) return;
-    return andThen(this.ask(claims), (deposit) => {
-      if (!deposit.allowed) this.obey(deposit);
-      runtime.limiter.confirmLater(deposit, CONFIRM_AFTER_MS);
-      this.onGuardsPassed = () => void deposit.refund();
-    });
+    const deposit = (this.deposit = await this.ask(claims));
+    if (!deposit.allowed) this.obey(deposit);
+    this.onResponseEnd(() => void deposit.settle());
+  }
+
+  /** What cannot be told without the body is taken at its strictest. */
+  private async depositFor(bound: BoundRule): Promise<Claim[]> {
+    const { skip, max } = bound.parsed;
+    const readEarly = (source?: Source): unknown => !source?.readsBody && source?.read(this);
+    if ((await readEarly(skip)) === true) return [];
+    const units = typeof max === 'number' ? max : Number((await readEarly(max)) || NaN);
+    const parsed = { max: Number.isSafeInteger(units) && units >= 0 ? units : 1 };
+    const claim = this.runtime.claims.byAddress({ ...bound, parsed } as BoundRule, this);
+    return claim ? [claim] : [];
   }
 }

@@ -4,10 +4,11 @@ import { RateLimitConfigError } from '../core/errors.js';
 import { runtimeOf } from './app-handle.js';
 import type { Call } from './call.js';
 import { impersonate } from './declarations.js';
+import { hideLinksFromPipes, Link } from './pipeline-hooks.js';
 import { ROUTE_ARGUMENTS, type Site, unwrapped } from './site.js';
 import { resolverInfoOf } from './transports/graphql.js';
-import { callOfRequest } from './transports/http.js';
-import { customParameter } from './transports/transport.js';
+import { callOfRequest, isRequest } from './transports/http.js';
+import { CALL, customParameter } from './transports/transport.js';
 
 // An interceptor never sees the arguments that pipes produce. So a handler whose rules need them is
 // wrapped, and gets one more parameter, the link, by which the wrapper finds the call.
@@ -16,26 +17,23 @@ const MARK = 'rate-limit';
 /** Nest's number for `@Req()`, which pipes do not see. */
 const REQUEST_PARAMETER = 0;
 
-/** Off HTTP, global pipes get the link too. They leave a function alone, where they copy objects. */
-type Link = (() => void) & { context?: ExecutionContext };
-
-function linkTo(context: ExecutionContext): Link {
-  return Object.assign(() => {}, { context });
-}
-
 function withoutOurs(records: object): Record<string, { index: number }> {
   const entries = Object.entries(records).filter(([key]) => !key.endsWith(MARK));
   return Object.fromEntries(entries);
 }
 
-/** A subclass that overrides a wrapped handler inherits the link, but not the wrapper. */
-export function dropInheritedLink(site: Site): void {
-  const records = site.parameterMetadata;
-  if (unwrapped.has(site.method) || !Object.keys(records).some((key) => key.endsWith(MARK))) return;
-  const own = withoutOurs(records);
+/** An override would inherit the link of the handler that it overrides, but not its wrapper. */
+export function dropInheritedLink({ method, owner, name }: Site): void {
+  if (unwrapped.has(method) || !(name in Object.getPrototypeOf(owner))) return;
+  const type = owner.constructor;
+  const own = withoutOurs((Reflect.getMetadata(ROUTE_ARGUMENTS, type, name) ?? {}) as object);
   // Without any record, Nest passes the transport's default arguments.
-  const cleaned = Object.keys(own).length > 0 ? own : undefined;
-  Reflect.defineMetadata(ROUTE_ARGUMENTS, cleaned, site.type, site.name);
+  Reflect.defineMetadata(
+    ROUTE_ARGUMENTS,
+    Object.keys(own).length > 0 ? own : undefined,
+    type,
+    name,
+  );
 }
 
 /** Finds the call that Nest is making and takes the link off `args`; undefined for a direct call. */
@@ -46,21 +44,20 @@ function callFrom(site: Site, instance: object, context: ExecutionContext): Call
   return call || runtimeOf(instance)?.enterLate(site.owner, site.name, context);
 }
 
-function finderOf(site: Site, index: number): CallFinder {
-  if (site.transport.kind === 'http') {
-    return (_instance, args) => {
-      const call = args.length === index + 1 ? callOfRequest(args[index]) : undefined;
-      if (call) args.pop();
-      return call;
-    };
-  }
+/** The link is at `index`. Without it, Nest would have passed `count` arguments. */
+function finderOf(site: Site, index: number, count: number): CallFinder {
+  const isHttp = site.transport.kind === 'http';
   return (instance, args) => {
     if (args.length !== index + 1) return undefined;
-    const context = (args.pop() as Link | undefined)?.context;
-    if (context) return callFrom(site, instance, context);
+    const link = args[index];
+    if (isHttp ? isRequest(link) : link instanceof Link) {
+      args.length = count;
+      return link instanceof Link ? callFrom(site, instance, link.context) : callOfRequest(link);
+    }
+    if (isHttp || site.parameters.variadic) return undefined;
     throw new RateLimitConfigError(
-      `${site.label}: a global pipe changed the argument that links this call to its rate limit. ` +
-        "Have the pipe pass arguments of type 'custom' through.",
+      `${site.label}: it got one argument too many, or a pipe changed the one that links a call ` +
+        'to its rate limit. Check that the app has only one copy of @nestjs/core.',
     );
   };
 }
@@ -68,7 +65,9 @@ function finderOf(site: Site, index: number): CallFinder {
 /** A resolver without parameter decorators gets GraphQL's own arguments, which are link enough. */
 function plainResolverFinder(site: Site): CallFinder {
   return (instance, args) => {
-    if (!resolverInfoOf(args)) return undefined;
+    const info = resolverInfoOf(args);
+    // Another resolver may be passing its own arguments on.
+    if (!info || (info[CALL] && info[CALL].plan.site.name !== site.name)) return undefined;
     const context = new ExecutionContextHost(args, instance.constructor as Type, site.method);
     context.setType('graphql');
     return callFrom(site, instance, context);
@@ -85,16 +84,18 @@ function addLink(site: Site): CallFinder {
       records[`${key}:${MARK}`] = record;
     }
   }
-  const index = Math.max(site.parameters.count, ...Object.values(records).map((r) => r.index + 1));
+  const count = Math.max(0, ...Object.values(records).map((record) => record.index + 1));
+  const index = Math.max(site.parameters.count, count);
+  if (transport.kind !== 'http') hideLinksFromPipes();
   const link =
     transport.kind === 'http'
       ? { [`${REQUEST_PARAMETER}:${index}`]: { index, pipes: [] } }
-      : customParameter(index, linkTo);
+      : customParameter(index, (context) => new Link(context));
   for (const [key, record] of Object.entries(link)) records[`${key}:${MARK}`] = record;
   for (const type of [site.owner.constructor, site.type]) {
     Reflect.defineMetadata(ROUTE_ARGUMENTS, records, type, name);
   }
-  return finderOf(site, index);
+  return finderOf(site, index, count);
 }
 
 /** Wraps a handler, outside all other decorators, so that its call can be decided at its entry. */

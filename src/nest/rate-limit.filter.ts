@@ -1,13 +1,26 @@
-import { type ArgumentsHost, Catch, type ExceptionFilter, Inject, Optional } from '@nestjs/common';
+import {
+  type ArgumentsHost,
+  Catch,
+  type ExceptionFilter,
+  Inject,
+  type OnModuleInit,
+  Optional,
+} from '@nestjs/common';
 import { AppHandle } from './app-handle.js';
 import { RateLimitException, UndecidedException } from './exceptions.js';
 import { showDecision } from './headers.js';
+import { keepRefusalCodes } from './transports/graphql.js';
 import { transportOfKind } from './transports/index.js';
 
 /** Answers a refusal in the way of its transport. The app's own filters take precedence. */
 @Catch(RateLimitException, UndecidedException)
-export class RateLimitExceptionFilter implements ExceptionFilter {
+export class RateLimitExceptionFilter implements ExceptionFilter, OnModuleInit {
   constructor(@Optional() @Inject(AppHandle) private readonly app?: AppHandle) {}
+
+  onModuleInit(): void {
+    const modules = this.app?.runtime?.host.modules;
+    if (modules) keepRefusalCodes(modules);
+  }
 
   catch(exception: RateLimitException | UndecidedException, host: ArgumentsHost): unknown {
     const transport = transportOfKind(host.getType());

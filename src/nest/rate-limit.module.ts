@@ -20,7 +20,6 @@ import { RateLimitInterceptor } from './rate-limit.interceptor.js';
 import { RateLimiter } from './rate-limiter.js';
 import type { WidenedRule } from './rule-options.js';
 import { Runtime } from './runtime.js';
-import { rememberHandshakes } from './transports/websocket.js';
 
 /** The options, with rules that come from variables or JSON files. */
 interface WidenedOptions<Name extends string = string> extends Omit<
@@ -133,9 +132,6 @@ export class RateLimitModule
       for (const plan of registry.prepare(metatype as never).plans) {
         checkNotRebound(instance as object, plan);
       }
-    }
-    if (registry.plans.some(({ site }) => site.transport.kind === 'ws')) {
-      rememberHandshakes(host.adapterHost);
     }
   }
 

@@ -1,5 +1,8 @@
 import type { EventEmitter } from 'node:events';
-import type { ArgumentsHost } from '@nestjs/common';
+import { Socket } from 'node:net';
+import { type ArgumentsHost, type HttpException, HttpStatus } from '@nestjs/common';
+import type { ModulesContainer } from '@nestjs/core';
+import { RateLimitException } from '../exceptions.js';
 import {
   CALL,
   type Carrier,
@@ -67,6 +70,39 @@ function isField(method: object): boolean {
   return marks.some((mark) => Reflect.getMetadata(mark, method));
 }
 
+function extensionsOf(exception: HttpException): object {
+  if (exception instanceof RateLimitException) return exception.extensions;
+  const isCallersFault = exception.getStatus() < Number(HttpStatus.INTERNAL_SERVER_ERROR);
+  return { code: isCallersFault ? 'BAD_REQUEST' : 'INTERNAL_SERVER_ERROR' };
+}
+
+type FormatError = (
+  formatted: { extensions?: object },
+  error?: { originalError?: unknown },
+) => unknown;
+
+/**
+ * Nest's Apollo driver gives every `HttpException` a code of its own. This restores ours on the
+ * refusals that no filter of ours sees, as in field resolvers. Call before GraphQL starts.
+ */
+export function keepRefusalCodes(modules: ModulesContainer): void {
+  for (const { providers } of modules.values()) {
+    const options = providers.get('GqlModuleOptions')?.instance as
+      { readonly formatError?: FormatError } | undefined;
+    if (!options) continue;
+    const { formatError: appsOwn = (formatted) => formatted } = options;
+    const formatError: FormatError = (formatted, error) => {
+      const thrown = error?.originalError;
+      const isRefusal = thrown instanceof RateLimitException;
+      return appsOwn(
+        isRefusal ? { ...formatted, extensions: thrown.extensions } : formatted,
+        error,
+      );
+    };
+    Reflect.set(options, 'formatError', formatError);
+  }
+}
+
 export const graphql: Transport = {
   kind: 'graphql',
   title: 'a resolver',
@@ -98,9 +134,14 @@ export const graphql: Transport = {
   hangUpSignal(host) {
     const [socket, response] = [extraOf(host)?.socket, responseOf(host)];
     if (socket) return signalOf(socket, 'close', socket.readyState > 1);
-    return response && responseSignal(response);
+    if (response) return responseSignal(response);
+    const connection = requestOf(host)?.socket;
+    return connection instanceof Socket
+      ? signalOf(connection, 'close', connection.destroyed)
+      : undefined;
   },
   refuse(exception) {
-    throw exception;
+    const error = new Error(exception.message, { cause: exception });
+    throw Object.assign(error, { extensions: extensionsOf(exception) });
   },
 };

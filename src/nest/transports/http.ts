@@ -52,8 +52,13 @@ function pathOf({ route, routeOptions, params = {} }: RoutedRequest): string {
   return [path, ...[...unplaced.values()].map(text)].join('/');
 }
 
+export function isRequest(value: unknown): boolean {
+  const request = value as RoutedRequest | null | undefined;
+  return request?.[CALL] !== undefined || (request?.headers !== undefined && 'socket' in request);
+}
+
 export function callOfRequest(request: unknown): Call | undefined {
-  return (request as Carrier | null | undefined)?.[CALL];
+  return (request as Carrier)[CALL];
 }
 
 /** Whether the body is of the kind that an interceptor parses, after the guards. */

@@ -3,12 +3,12 @@ import type { Call } from '../call.js';
 import type { Method } from '../declarations.js';
 import { graphql } from './graphql.js';
 import { http } from './http.js';
-import { microservice } from './microservice.js';
+import { grpcStream, microservice } from './microservice.js';
 import { provider } from './provider.js';
 import type { Transport } from './transport.js';
 import { websocket } from './websocket.js';
 
-const TRANSPORTS = [http, graphql, websocket, microservice];
+const TRANSPORTS = [http, graphql, websocket, microservice, grpcStream];
 
 /** At least one. */
 export function transportsOf(method: Method, type: Type): Transport[] {

@@ -1,11 +1,14 @@
 import type { EventEmitter } from 'node:events';
-import { type ArgumentsHost, HttpStatus } from '@nestjs/common';
+import type { Socket } from 'node:net';
+import { type ArgumentsHost, type ExecutionContext, HttpStatus } from '@nestjs/common';
 import { throwError } from 'rxjs';
 import { RateLimitException } from '../exceptions.js';
 import { isController, keptInArguments, signalOf, type Transport } from './transport.js';
 
 /** Nest's `Transport.GRPC`. */
 const GRPC = 4;
+/** Nest's `PatternHandler.EVENT`. */
+const EVENT = 2;
 const GRPC_INTERNAL = 13;
 const GRPC_CODES = new Map<number, number>([
   [HttpStatus.BAD_REQUEST, 3],
@@ -27,9 +30,37 @@ function grpcCallOf(host: ArgumentsHost): GrpcCall | undefined {
   return host.getArgs<unknown[]>().find(isCall);
 }
 
+interface MessageContext {
+  readonly user?: unknown;
+  /** TCP. */
+  getSocketRef?(): { readonly socket?: Socket };
+}
+
 /** The broker's context, or gRPC's metadata. The payload is the sender's, and names no user. */
-function contextOf(host: ArgumentsHost): { readonly user?: unknown } | undefined {
-  return host.getArgByIndex<object | undefined>(1);
+function contextOf(host: ArgumentsHost): MessageContext | undefined {
+  const context = host.getArgByIndex<object | undefined>(1);
+  return typeof context === 'object' ? context : (grpcCallOf(host)?.metadata as object | undefined);
+}
+
+function patternOf(method: object): unknown {
+  return (Reflect.getMetadata('microservices:pattern', method) as unknown[] | undefined)?.[0];
+}
+
+function streamingOf(method: object): string | undefined {
+  return (patternOf(method) as { streaming?: string } | undefined)?.streaming;
+}
+
+function takesStream(method: object): boolean {
+  return /^(rx|pt)_stream$/.test(streamingOf(method) ?? '');
+}
+
+function hangUpSignal(context: ExecutionContext): AbortSignal | undefined {
+  const call = grpcCallOf(context);
+  if (call) return signalOf(call, 'cancelled', call.cancelled);
+  // The sender of an event waits for nothing, so its leaving withdraws nothing.
+  if (Reflect.getMetadata('microservices:handler_type', context.getHandler()) === EVENT) return;
+  const socket = contextOf(context)?.getSocketRef?.().socket;
+  return socket && signalOf(socket, 'close', socket.destroyed);
 }
 
 export const microservice: Transport = {
@@ -39,7 +70,9 @@ export const microservice: Transport = {
   takesGlobalRules: false,
   needsOwnEnhancers: true,
   handles: (method, type) =>
-    Reflect.hasMetadata('microservices:handler_type', method) && isController(type),
+    Reflect.hasMetadata('microservices:handler_type', method) &&
+    isController(type) &&
+    !takesStream(method),
   hasEnhancers: () => true,
   // The payload; for gRPC also the metadata and the call.
   defaultParameters: (method) => ({
@@ -54,17 +87,11 @@ export const microservice: Transport = {
   read(part, context) {
     if (part === 'body') return context.getArgByIndex<unknown>(0);
     if (part === 'user') return contextOf(context)?.user;
-    const [pattern] = Reflect.getMetadata(
-      'microservices:pattern',
-      context.getHandler(),
-    ) as unknown[];
+    const pattern = patternOf(context.getHandler());
     return typeof pattern === 'string' ? pattern : JSON.stringify(pattern);
   },
   response: () => undefined,
-  hangUpSignal(host) {
-    const call = grpcCallOf(host);
-    return call && signalOf(call, 'cancelled', call.cancelled);
-  },
+  hangUpSignal,
   refuse(exception, host) {
     const call = grpcCallOf(host);
     if (!call) return throwError(() => exception.getResponse());
@@ -75,4 +102,15 @@ export const microservice: Transport = {
     const code = GRPC_CODES.get(exception.getStatus()) ?? GRPC_INTERNAL;
     return throwError(() => ({ code, message: exception.message, metadata }));
   },
+};
+
+/** A gRPC method whose request is a stream. The whole stream is one call, with no payload to read. */
+export const grpcStream: Transport = {
+  ...microservice,
+  title: 'a gRPC method that takes a stream',
+  parts: ['user', 'path'],
+  handles: (method, type) => takesStream(method) && isController(type),
+  // grpc-js reports every end of a call as 'cancelled'.
+  closeSignal: (context) =>
+    streamingOf(context.getHandler()) === 'pt_stream' ? hangUpSignal(context) : undefined,
 };

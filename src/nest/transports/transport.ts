@@ -1,4 +1,4 @@
-import type { EventEmitter } from 'node:events';
+import { type EventEmitter, setMaxListeners } from 'node:events';
 import type { IncomingHttpHeaders, ServerResponse } from 'node:http';
 import type { ArgumentsHost, ExecutionContext, HttpException, Type } from '@nestjs/common';
 import type { Call } from '../call.js';
@@ -55,7 +55,9 @@ export interface Transport {
   /** Where headers go. */
   response(host: ArgumentsHost): HttpResponse | undefined;
   /** Aborts when the caller has gone. */
-  hangUpSignal(host: ArgumentsHost): AbortSignal | undefined;
+  hangUpSignal(context: ExecutionContext): AbortSignal | undefined;
+  /** For a handler that is given a stream and may return before it ends: aborts when it has. */
+  closeSignal?(context: ExecutionContext): AbortSignal | undefined;
   /** Delivers a refusal; returns what an exception filter returns on this transport. */
   refuse(exception: HttpException, host: ArgumentsHost): unknown;
 }
@@ -96,6 +98,7 @@ export function signalOf(connection: EventEmitter, event: string, gone: boolean)
   let signal = signals.get(connection);
   if (!signal) {
     const controller = new AbortController();
+    setMaxListeners(0, controller.signal);
     connection.once(event, () => controller.abort(UndecidedException.callerLeft()));
     signals.set(connection, (signal = controller.signal));
   }

@@ -1,7 +1,6 @@
 import type { EventEmitter } from 'node:events';
-import type { IncomingMessage, Server } from 'node:http';
+import type { IncomingMessage } from 'node:http';
 import type { ArgumentsHost, Type } from '@nestjs/common';
-import type { HttpAdapterHost } from '@nestjs/core';
 import {
   customParameter,
   type HttpRequest,
@@ -27,12 +26,24 @@ interface Client extends EventEmitter {
 /** `ws` does not keep the request that opened a socket. */
 const handshakes = new WeakMap<object, IncomingMessage>();
 
-/** Call once the gateways are connected. */
-export function rememberHandshakes({ httpAdapter }: HttpAdapterHost): void {
-  const server = httpAdapter?.getHttpServer() as Server | undefined;
-  // A first listener would change how Node treats upgrade requests.
-  if (!server?.listenerCount('upgrade')) return;
-  server.prependListener('upgrade', (request, socket) => handshakes.set(socket, request));
+function rememberHandshake(_client: unknown, request?: IncomingMessage): void {
+  if (request?.socket) handshakes.set(request.socket, request);
+}
+
+const SERVER = '__rateLimitServer';
+
+/** Gives a gateway a `@WebSocketServer()` property, so that Nest hands over its server on any port. */
+export function watchConnections(type: Type): void {
+  const prototype = type.prototype as object;
+  if (SERVER in prototype) return;
+  Reflect.defineMetadata('websockets:is_socket', true, prototype, SERVER);
+  Object.defineProperty(prototype, SERVER, {
+    enumerable: true,
+    set(server: Partial<EventEmitter>) {
+      if (server.listeners?.('connection').includes(rememberHandshake)) return;
+      server.on?.('connection', rememberHandshake);
+    },
+  });
 }
 
 function isGateway(type: Type): boolean {
