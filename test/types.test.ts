@@ -75,7 +75,7 @@ const COMPLETED: [name: string, code: string, options: string][] = [
   ['a second rule', onMethod(`'a', { ${HOURLY}, ${CURSOR} }`), `${RULE} algorithm`],
   ['a bucket', onMethod(`{ algorithm: 'token-bucket', ${HOURLY}, ${CURSOR} }`), `${RULE} burst`],
   ['a policy', forRoot(`{ policies: { a: { ${CURSOR} } } }`), `${RULE} algorithm burst max window`],
-  ['consume', `limiter.consume({ ${CURSOR} });`, `${SHARED} ip algorithm burst window`],
+  ['consume', `limiter.consume({ ${CURSOR} });`, `${SHARED} ip algorithm burst max window`],
   [
     'the module',
     forRoot(`{ ${CURSOR} }`),

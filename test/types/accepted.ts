@@ -27,6 +27,10 @@ const mixed: readonly (RateLimitRule | string)[] = ['search', typed];
 
 const Composed = (max: number) => applyDecorators(RateLimit({ max, window: '1m' }, 'search'));
 const Passed = (...rules: RateLimitRule[]) => applyDecorators(RateLimit(...rules), SkipRateLimit());
+// With `declaration`, the types of these need a public name.
+export const Hourly = () => RateLimit({ key: fromUser((user) => user.id), ...hourly });
+export const byTenant = fromUser((user) => user.tenant);
+
 const forMethods: MethodDecorator = RateLimit({ key: (dto: SendDto) => dto.phone, ...hourly });
 const forClasses: ClassDecorator = RateLimit(hourly);
 
