@@ -18,11 +18,11 @@ local verdicts
 
 -- What a counter's generation and `blockedUntil` become when it is charged. A generation lasts
 -- while a counter holds units, so a receipt from another one finds nothing.
-local generations = 0
+local lastGeneration = ARGV[2]
 local function renewed(used, blockedUntil, generation)
   if used == 0 then
-    generations = generations + 1
-    generation = ARGV[2] + 0.0 + generations
+    generation = lastGeneration + 1.0
+    lastGeneration = generation
   end
   return blockedUntil > now and blockedUntil or 0.0, generation
 end
@@ -129,9 +129,12 @@ while ARGV[nextArg] do
     termsList[i] = {
       step = algorithms[kind], window = window + 0.0, max = max + 0.0, capacity = capacity + 0.0,
       cost = cost + 0.0, need = need + 0.0, held = held + 0.0, block = block + 0.0,
-      shadow = shadow == '1', deciding = judge == decide,
+      shadow = shadow == '1', deciding = judge == decide, plainUpTo = NONE,
     }
   end
+  -- The last claim of a single call has no other left to check, so up to here it needs no judge.
+  local last = termsList[count]
+  if verb == 'decide' and argument == 1 then last.plainUpTo = last.capacity - last.need end
   local terms = termsList[1]
   local step, calls = terms.step, terms.deciding and argument or 0
   if verb == 'amend' or verb == 'renew' then

@@ -3,7 +3,8 @@
 -- An algorithm is one function, `step(k, terms)`, that takes the counter `KEYS[k]` through these:
 --   1. read it, and let go of the units that have left by `now`
 --   2. if `receipt` is one of its charges, change that charge
---   3. ask `judge` what to do; nothing but a receipt's change is written before it answers
+--   3. ask `judge` what to do, unless the claim plainly fits (`plainUpTo`); nothing but a
+--      receipt's change is written before that is known
 --   4. charge, write and `report`
 -- The counter lives in local variables throughout, since tables would double the cost of a step.
 --
@@ -61,8 +62,13 @@ local function expiryOf(terms, drainedAt, blockedUntil, expiresAt)
   return math.min(drainedAt + ceil(terms.window / 4), now + 1e14)
 end
 
-local function expire(key, expiresAt)
-  call('PEXPIRE', key, string.format('%.0f', expiresAt - now + ARGV[3]))
+-- Formatting a number is slow, and the new keys of a batch expire together.
+local lastExpiry, lastLife
+local function expire(key, expiry)
+  if expiry ~= lastExpiry then
+    lastExpiry, lastLife = expiry, string.format('%.0f', expiry - now + ARGV[3])
+  end
+  call('PEXPIRE', key, lastLife)
 end
 
 -- Writes a counter that is one record. SETRANGE leaves its expiry as it is.
@@ -77,7 +83,13 @@ local function report(k, room, reset, wait, blockedUntil, mark, generation, max)
     mark = marks[k] or mark
     marks[k] = mark
   end
-  reply[k] = pack('<dddddddd', admitted, room, reset, wait, blockedUntil - now, mark, generation, max)
+  -- One call admitted, with nothing more to tell, is the usual answer. Any other starts with NONE.
+  if admitted == 1 and wait == 0 and blockedUntil == 0 and room >= 0 then
+    reply[k] = pack('<dddd', room, reset, mark, generation)
+  else
+    reply[k] =
+      pack('<ddddddddd', NONE, room, reset, mark, generation, admitted, wait, blockedUntil - now, max)
+  end
 end
 
 -- For a key that holds something else. The other claims of its operation are left alone.

@@ -1,10 +1,12 @@
 -- A sorted set with one member for each instant at which units were admitted. Its score is minus
 -- that time, since Redis inserts fastest at the front of a small set.
--- Every member starts with its own entry (time, units, held). The newest also carries the state of
--- the whole counter, so an ordinary decision is one ZRANGE and one ZADD.
+-- Every member holds its own entry (time, units, held). The newest also carries the state of the
+-- whole counter, so an ordinary decision is one ZRANGE and one ZADD.
 do
-  local ENTRY, MEMBER = '>I6I6I6', '>I6I6I6I6I6I6I6I6I6I4'
-  local SIZE = struct.size(MEMBER)
+  -- time, units, oldest, used, max, expiresAt, generation; in FULL also held, pending, blockedUntil.
+  -- BRIEF serves while those are 0 and the amounts fit 32 bits.
+  local BRIEF, FULL = '>I6II6III6I', '>I6I6I6I6I6I6II6I6I6'
+  local BRIEF_SIZE = struct.size(BRIEF)
   local scoredTime, score = now, '-' .. nowText
 
   -- Adds before it removes: a set that is empty for a moment loses its expiry.
@@ -12,6 +14,19 @@ do
     if time ~= scoredTime then scoredTime, score = time, string.format('-%.0f', time) end
     call('ZADD', key, score, new)
     if old and old ~= new then call('ZREM', key, old) end
+  end
+
+  local function entryOf(member)
+    if #member == BRIEF_SIZE then
+      local time, units = unpackRecord('>I6I', member)
+      return time, units, 0.0
+    end
+    local time, units, _, _, _, _, _, held = unpackRecord(FULL, member)
+    return time, units, held
+  end
+
+  local function replaceEntry(key, old, time, units, held)
+    replace(key, old, time, pack(FULL, time, units, 0, 0, 0, 0, 0, held, 0, 0))
   end
 
   -- From the `passed` oldest entries on, finds the first that is later than `after` and brings the
@@ -25,7 +40,7 @@ do
       for i = 1, page do
         local member = members[i]
         if not member or member == newest then return nil, passed, units, held end
-        local time, entryUnits, entryHeld = unpackRecord(ENTRY, member)
+        local time, entryUnits, entryHeld = entryOf(member)
         if time > after and units + entryUnits >= sum then return time, passed, units, held end
         passed, units, held = passed + 1, units + entryUnits, held + entryHeld
       end
@@ -38,10 +53,10 @@ do
     local markScore = string.format('-%.0f', receipt.mark)
     local member = call('ZRANGEBYSCORE', key, markScore, markScore)[1]
     if not member or member == newest then return nil end
-    local time, units, entryHeld = unpackRecord(ENTRY, member)
+    local time, units, entryHeld = entryOf(member)
     units = units + receipt.change
     if units > 0 then
-      replace(key, member, time, pack(ENTRY, time, units, entryHeld - held))
+      replaceEntry(key, member, time, units, entryHeld - held)
     else
       call('ZREM', key, member)
     end
@@ -52,15 +67,17 @@ do
     local key, window = KEYS[k], terms.window
     local members = try('ZRANGE', key, '0', '0')
     local newest = members[1]
-    local time, units, held, oldest, used, pending, max, wasBlockedUntil, expiresAt, generation
-    if newest and #newest == SIZE then
-      time, units, held, oldest, used, pending, max, wasBlockedUntil, expiresAt, generation =
-        unpackRecord(MEMBER, newest)
+    local held, pending, wasBlockedUntil = 0.0, 0.0, 0.0
+    local time, units, oldest, used, max, expiresAt, generation
+    if newest and #newest == BRIEF_SIZE then
+      time, units, oldest, used, max, expiresAt, generation = unpackRecord(BRIEF, newest)
+    elseif newest and #newest == struct.size(FULL) then
+      time, units, oldest, used, max, expiresAt, generation, held, pending, wasBlockedUntil =
+        unpackRecord(FULL, newest)
     elseif newest or members.err then
       return reject(k)
     else
-      time, units, held, oldest, used, pending, max, wasBlockedUntil, expiresAt, generation =
-        0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
+      time, units, oldest, used, max, expiresAt, generation = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
     end
 
     -- `expired` counts the oldest members to remove; NONE stands for all but the newest.
@@ -86,9 +103,12 @@ do
       if found then used, pending = used + receipt.change, pending - terms.held end
     end
 
-    local charge, chargeHeld, excess, blockedUntil, generation =
-      judge(k, terms, used, pending, wasBlockedUntil, generation, found)
-    if not charge then return end
+    local charge, chargeHeld, excess, blockedUntil = terms.cost, terms.held, 0, wasBlockedUntil
+    if used > terms.plainUpTo or used == 0 or blockedUntil > 0 or admitted ~= 1 then
+      charge, chargeHeld, excess, blockedUntil, generation =
+        judge(k, terms, used, pending, blockedUntil, generation, found)
+      if not charge then return end
+    end
 
     if charge > 0 then
       mark, max = now, terms.max
@@ -99,7 +119,7 @@ do
         mark = time
       -- A newest entry that was refunded in full is reused instead of kept.
       elseif units > 0 then
-        if found then replace(key, newest, time, pack(ENTRY, time, units, held)) end
+        if found then replaceEntry(key, newest, time, units, held) end
         newest, units, held = nil, 0.0, 0.0
       end
       time, units, held = mark, units + charge, held + chargeHeld
@@ -107,14 +127,18 @@ do
     end
 
     if charge > 0 or found or expired ~= 0 or blockedUntil ~= wasBlockedUntil then
-      local expiry = expiryOf(terms, used > 0 and time + window or 0, blockedUntil, expiresAt)
+      local expiry = expiresAt
+      if time + window > expiry or used == 0 or blockedUntil > 0 then
+        expiry = expiryOf(terms, used > 0 and time + window or 0, blockedUntil, expiry)
+      end
       if not expiry or expired == NONE then
         call('DEL', key)
         newest, expiresAt = nil, nil
       end
       if expiry then
-        local member =
-          pack(MEMBER, time, units, held, oldest, used, pending, max, blockedUntil, expiry, generation)
+        local member = pending + blockedUntil == 0 and used + max < 4294967296.0
+          and pack(BRIEF, time, units, oldest, used, max, expiry, generation)
+          or pack(FULL, time, units, oldest, used, max, expiry, generation, held, pending, blockedUntil)
         replace(key, newest, time, member)
         newest = member
         if expired > 0 then call('ZREMRANGEBYRANK', key, -expired, '-1') end

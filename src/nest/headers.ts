@@ -28,8 +28,8 @@ function setIetfHeaders(response: HttpResponse, shown: readonly Shown[]): void {
     policies.push(`${name};q=${status.max};${span}`);
     states.push(`${name};r=${status.remaining}${slots ? '' : `;t=${seconds(status.resetMs)}`}`);
   }
-  setHeader(response, 'RateLimit-Policy', policies.join(', '));
-  setHeader(response, 'RateLimit', states.join(', '));
+  setHeader(response, 'ratelimit-policy', policies.join(', '));
+  setHeader(response, 'ratelimit', states.join(', '));
 }
 
 /** Sets the headers of a decision, taking in those that this response has already been through. */
@@ -39,7 +39,7 @@ export function showDecision(
   style: HeaderStyle,
 ): void {
   const retryAfter = decision.allowed ? undefined : retryAfterOf(decision);
-  if (retryAfter !== undefined) setHeader(response, 'Retry-After', String(retryAfter));
+  if (retryAfter !== undefined) setHeader(response, 'retry-after', String(retryAfter));
   if (style === 'false' || !(decision instanceof Ruling)) return;
   const shown = (response[SHOWN] ??= []);
   Ruling.claimsOf(decision).forEach(({ terms: { budget } }, i) => {
@@ -53,7 +53,7 @@ export function showDecision(
   if (style !== 'x-ratelimit') setIetfHeaders(response, shown);
   if (style === 'ietf') return;
   const { status } = shown.reduce((a, b) => (isTighter(b.status, a.status) ? b : a));
-  setHeader(response, 'X-RateLimit-Limit', String(status.max));
-  setHeader(response, 'X-RateLimit-Remaining', String(status.remaining));
-  setHeader(response, 'X-RateLimit-Reset', seconds(status.resetMs));
+  setHeader(response, 'x-ratelimit-limit', String(status.max));
+  setHeader(response, 'x-ratelimit-remaining', String(status.remaining));
+  setHeader(response, 'x-ratelimit-reset', seconds(status.resetMs));
 }

@@ -7,6 +7,7 @@ import {
   type Terms,
 } from '../core/store.js';
 import type { KeyLayout } from './key-layout.js';
+import { Reply } from './reply.js';
 import { DRIVERS, KIND_BITS, type Script } from './scripts.js';
 
 /** Called with undefined if Redis gave no answer. */
@@ -25,11 +26,6 @@ export interface Operation {
 /** Keeps a script call far below a millisecond, and lets Redis work while more are gathered. */
 const MAX_OPERATIONS = 32;
 const MAX_KEYS = 96;
-/** Where each number lies in a key's part of the reply: see `report` in lua/prelude.lua. */
-const [ADMITTED, ROOM, RESET, WAIT, BLOCKED, MARK, GENERATION, MAX, REPORT_SIZE] = [
-  0, 1, 2, 3, 4, 5, 6, 7, 8,
-];
-const NUMBER_BYTES = 8;
 /** The driver adds one for each new counter, and stores 32 bits. */
 const MAX_SEED = 2 ** 31;
 
@@ -83,48 +79,6 @@ function isLike(a: Operation, b: Operation): boolean {
     if (!sameTerms(a.claims[i]!.terms, b.claims[i]!.terms)) return false;
   }
   return !repeatsCounter(a.claims) && !repeatsCounter(b.claims);
-}
-
-export function isReply(reply: unknown): reply is Buffer | string {
-  if (typeof reply === 'string') return reply !== '';
-  const reports = Buffer.isBuffer(reply) ? reply.length / (REPORT_SIZE * NUMBER_BYTES) : 0;
-  return reports > 0 && Number.isInteger(reports);
-}
-
-/** The numbers of a reply: little-endian doubles, or text from ioredis-mock. */
-class Reply {
-  readonly length: number;
-  private readonly view: DataView;
-
-  constructor(reply: Buffer | string) {
-    const bytes = typeof reply === 'string' ? Reply.pack(reply) : reply;
-    this.view = new DataView(bytes.buffer, bytes.byteOffset, bytes.byteLength);
-    this.length = bytes.byteLength / NUMBER_BYTES;
-  }
-
-  private static pack(text: string): Buffer {
-    const numbers = text.trim().split(/\s+/);
-    const bytes = Buffer.alloc(numbers.length * NUMBER_BYTES);
-    numbers.forEach((number, i) => bytes.writeDoubleLE(Number(number), i * NUMBER_BYTES));
-    return bytes;
-  }
-
-  number(at: number): number {
-    return this.view.getFloat64(at * NUMBER_BYTES, true);
-  }
-
-  reading(at: number): Reading {
-    const waitMs = this.number(at + WAIT);
-    return {
-      room: this.number(at + ROOM),
-      resetMs: this.number(at + RESET),
-      waitMs: waitMs < 0 ? Infinity : waitMs,
-      blockedMs: Math.max(0, this.number(at + BLOCKED)),
-      mark: this.number(at + MARK),
-      generation: this.number(at + GENERATION),
-      standIn: undefined,
-    };
-  }
 }
 
 /** Tells each of several like calls what it would have heard had it asked alone. */
@@ -199,21 +153,20 @@ export class Batch {
   ): void {
     const reply = new Reply(data);
     let done = 0;
-    for (let at = 0; at < reply.length; done++) {
+    for (; !reply.ended; done++) {
       const operation = this.operations[done]!;
       const { claims, callers, change } = operation;
-      const admitted = reply.number(at + ADMITTED);
       const readings = new Array<Reading>(claims.length);
-      for (let i = 0; i < claims.length; i++) readings[i] = reply.reading(at + i * REPORT_SIZE);
+      for (let i = 0; i < claims.length; i++) readings[i] = reply.nextReading();
+      const { admitted } = reply;
       if (admitted < 0) {
         onBadKey(claims, 'WRONGTYPE: it is not a rate-limit counter');
         for (const caller of callers) caller(undefined);
       } else if (callers.length > 1) answerMerged(operation, readings, admitted);
       else if (change?.verb === 'recall') {
         const holdsUnits = readings[0]!.room < claims[0]!.terms.capacity;
-        callers[0]!([{ ...readings[0]!, lastMax: holdsUnits ? reply.number(at + MAX) : 0 }]);
+        callers[0]!([{ ...readings[0]!, lastMax: holdsUnits ? reply.max : 0 }]);
       } else callers[0]!(readings);
-      at += claims.length * REPORT_SIZE;
     }
     this.operations = this.operations.slice(done);
   }

@@ -17,6 +17,8 @@ export class RedisStore implements RemoteStore {
   /** This turn's last operation on each key value. Joining only that one keeps the order. */
   private lastOnKey = new Map<string, Operation>();
   private flushDue = false;
+  /** The last turn had calls for one key only. */
+  private alone = false;
   private closed = false;
 
   constructor(private readonly link: Link) {}
@@ -91,13 +93,16 @@ export class RedisStore implements RemoteStore {
     }
     if (!this.flushDue) {
       this.flushDue = true;
-      setImmediate(this.flush);
+      // A lone caller has nobody to wait for. Once calls overlap, the whole turn is gathered.
+      if (this.alone && this.shardAt(slot).idle) process.nextTick(this.flush);
+      else setImmediate(this.flush);
     }
   }
 
   private readonly flush = (): void => {
     const batches = this.gathering;
     this.flushDue = false;
+    this.alone = this.lastOnKey.size === 1;
     this.gathering = new Map();
     this.lastOnKey = new Map();
     this.link.connection.pipeline(() => batches.forEach((batch) => this.send(batch)));

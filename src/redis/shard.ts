@@ -1,8 +1,9 @@
 import type { Claim } from '../core/store.js';
-import { type Batch, isReply } from './batch.js';
+import type { Batch } from './batch.js';
 import { Breaker } from './breaker.js';
 import type { ScriptCall } from './connection.js';
 import type { Link } from './link.js';
+import { isReply } from './reply.js';
 import type { Watched } from './watchdog.js';
 
 /** Redis works these off well within any sane timeout, so a burst is not taken for an outage. */
@@ -24,6 +25,10 @@ export class Shard {
     name: string,
   ) {
     this.breaker = new Breaker(link, name);
+  }
+
+  get idle(): boolean {
+    return this.inFlight === 0;
   }
 
   send(batch: Batch): void {

@@ -4,19 +4,20 @@ import { describeWithRedis, useRedis } from '../support/redis.js';
 import { startLimiter } from './scenario.js';
 
 const START = Date.UTC(2030, 0, 1);
+/** As an integer and as a double. It is random when written. */
+const GENERATION = /\b(40000001|41d0000000400000)\b/;
 const login = { key: 'alice', max: 10, window: '1m', count: 'failures', block: '1h' };
 
 // Each holds 4 units from START, 3 units of an open call from 3 s later, and a block until 5 s.
-// The last field of each record is its generation, which is random.
 const FIXTURES = [
   {
     limit: { ...login, algorithm: 'sliding-window' },
     key: 'app:v1:{alice}:login:s60000',
     scores: [-START, -START - 3000],
-    // time, units, held, oldest, used, pending, max, blockedUntil, expiresAt, generation
+    // time, units, oldest, used, max, expiresAt, generation; in full also held, pending, blockedUntil
     records: [
-      '01b8dac5b400 000000000004 000000000000 01b8dac5b400 000000000004 000000000000 00000000000a 000000000000 01b8dac6d8f8 40000001',
-      '01b8dac5bfb8 000000000003 000000000003 01b8dac5b400 000000000007 000000000003 00000000000a 01b8dac5c788 01b8dac6d8f8 40000001',
+      '01b8dac5b400 00000004 01b8dac5b400 00000004 0000000a 01b8dac6d8f8 40000001',
+      '01b8dac5bfb8 000000000003 01b8dac5b400 000000000007 00000000000a 01b8dac6d8f8 40000001 000000000003 000000000003 01b8dac5c788',
     ],
     eightUnitsAt5s: { resetMs: 55_000, retryAfterMs: 58_000 },
     remainingAt15s: 3,
@@ -26,8 +27,8 @@ const FIXTURES = [
     key: 'app:v1:{alice}:login:c',
     scores: [-START, -START - 3000],
     records: [
-      '01b8dac5b400 000000000004 000000000000 01b8dac5b400 000000000004 000000000000 00000000000a 000000000000 01b8dac5fd3e 40000001',
-      '01b8dac5bfb8 000000000003 000000000000 01b8dac5b400 000000000007 000000000000 00000000000a 01b8dac5c788 01b8dac5fd3e 40000001',
+      '01b8dac5b400 00000004 01b8dac5b400 00000004 0000000a 01b8dac5fd3e 40000001',
+      '01b8dac5bfb8 000000000003 01b8dac5b400 000000000007 00000000000a 01b8dac5fd3e 40000001 000000000000 000000000000 01b8dac5c788',
     ],
     eightUnitsAt5s: { resetMs: 0, retryAfterMs: 1000 },
     remainingAt15s: 7,
@@ -92,9 +93,8 @@ describeWithRedis('stored format v1', () => {
         : [await redis.admin.getBuffer(key)];
       expect(stored).toHaveLength(records.length);
       for (const [i, record] of records.entries()) {
-        const fields = record.split(' ');
-        const generation = `.{${fields.pop().length}}`;
-        expect(stored[i].toString('hex')).toMatch(new RegExp(`^${fields.join('')}${generation}$`));
+        const pattern = record.replace(GENERATION, (hex) => `.{${hex.length}}`).replaceAll(' ', '');
+        expect(stored[i].toString('hex')).toMatch(new RegExp(`^${pattern}$`));
         if (scores) expect(Number(await redis.admin.zscore(key, stored[i]))).toBe(scores[i]);
       }
     });

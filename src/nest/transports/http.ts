@@ -89,7 +89,7 @@ export const http: Transport = {
     // Ending it would pass a reply that was cut short off as whole.
     if (raw.headersSent) return void (raw.writableEnded || raw.destroy());
     const body = JSON.stringify(exception.getResponse());
-    setHeader(response, 'Content-Type', 'application/json; charset=utf-8');
+    setHeader(response, 'content-type', 'application/json; charset=utf-8');
     if (response.status) response.status(exception.getStatus()).send(body);
     else raw.writeHead(exception.getStatus()).end(body);
   },

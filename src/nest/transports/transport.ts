@@ -76,6 +76,7 @@ export function rawOf(response: HttpResponse): ServerResponse {
   return 'raw' in response ? response.raw : response;
 }
 
+/** Fastify lowers the case of every name, which is quickest if it is lower already. */
 export function setHeader(response: HttpResponse, name: string, value: string): void {
   if ('raw' in response) response.header(name, value);
   else if (!response.headersSent) response.setHeader(name, value);
