@@ -3,23 +3,13 @@ import slotOf from 'cluster-key-slot';
 import { type Cluster, type Command, Redis, type RedisOptions } from 'ioredis';
 import { messageOf, quote, RateLimitConfigError } from '../core/errors.js';
 import { OWN_CLIENT_OPTIONS, reconnect } from './own-client.js';
+import { ScriptCall, type ScriptCallback } from './script-call.js';
 import type { Script } from './scripts.js';
 import { Spare } from './spare.js';
 
 /** A URL or ioredis options, for a client of our own; or the app's client, which we borrow. */
 export type RedisSource = string | RedisOptions | Redis | Cluster;
 
-/** A script call under way. */
-export interface ScriptCall {
-  /** From now on it will not be written to Redis, if it has not been yet. */
-  cancel(): void;
-  /** Cluster has put it off, because its keys are on their way to another shard. */
-  migrating: boolean;
-}
-
-export type ScriptCallback = (error: Error | undefined, reply?: unknown) => void;
-
-const PING = '*1\r\n$4\r\nping\r\n';
 /** How long a socket gets to prove itself during an outage. */
 const SOCKET_TRIAL_MS = 2000;
 const SLOT_REFRESH_MS = 1000;
@@ -59,12 +49,6 @@ export function checkRedisSource(source: unknown): RedisSource {
     );
   }
   return source as RedisSource;
-}
-
-function isPong(reply: unknown): boolean {
-  return (
-    reply === 'PONG' || (Buffer.isBuffer(reply) && reply.length === 4 && String(reply) === 'PONG')
-  );
 }
 
 /** An ioredis client of any kind, through which a script runs at most once. */
@@ -161,48 +145,12 @@ export class Connection {
     }
   }
 
-  /**
-   * ioredis sends a command again when its reply is lost, which would charge twice. So a command
-   * of ours is written once; it is armed again only by an error reply, such as a redirection,
-   * which proves that it did not run. Any other repeat goes out as a PING, and fails the call.
-   */
   run(script: Script, keys: string[], args: string[], callback: ScriptCallback): ScriptCall {
-    let [armed, cancelled, written] = [true, false, false];
-    const call = { cancel: () => void (cancelled = true), migrating: false };
-    const prefixed = this.keyPrefix ? keys.map((key) => this.keyPrefix + key) : keys;
-    const send = (name: 'evalsha' | 'eval', body: string): void => {
-      const all = [body, String(keys.length)].concat(prefixed, args);
-      const onError = (error: Error): void => {
-        if (name === 'eval' || !error.message.includes('NOSCRIPT')) return callback(error);
-        armed = true;
-        send('eval', script.source);
-      };
-      const onReply = (reply: unknown): void =>
-        isPong(reply) ? callback(new Error('a reply was lost')) : callback(undefined, reply);
-      if (this.isMock) {
-        return void this.client[name](body, keys.length, ...keys, ...args).then(onReply, onError);
-      }
-      this.commandClass ??= commandClassOf(this.client);
-      const command = new this.commandClass(name, all, {
-        replyEncoding: script.repliesInBytes ? null : 'utf8',
-      });
-      const toWritable = command.toWritable.bind(command);
-      command.toWritable = (socket) => {
-        written = armed && !cancelled;
-        armed = false;
-        return written ? toWritable(socket) : PING;
-      };
-      command.promise.then(onReply, onError);
-      this.client.sendCommand(command);
-      const reject = command.reject;
-      command.reject = (error) => {
-        if (written && error.name === 'ReplyError') armed = true;
-        call.migrating ||= error.message.startsWith('TRYAGAIN');
-        reject.call(command, error);
-      };
-    };
-    send('evalsha', script.sha);
-    return call;
+    const { client, keyPrefix } = this;
+    if (!this.isMock) this.commandClass ??= commandClassOf(client);
+    const prefixed = keyPrefix ? keys.map((key) => keyPrefix + key) : keys;
+    const operands = [String(keys.length)].concat(prefixed, args);
+    return new ScriptCall(client, this.commandClass, script, operands, callback);
   }
 
   /**

@@ -1,7 +1,8 @@
 import type { Reporter } from '../core/events.js';
 import type { Clock } from '../core/store.js';
-import { Connection, type RedisSource, type ScriptCall } from './connection.js';
+import { Connection, type RedisSource } from './connection.js';
 import { KeyLayout, sharedKeyValue } from './key-layout.js';
+import type { ScriptCall } from './script-call.js';
 import type { Script } from './scripts.js';
 import { Watchdog } from './watchdog.js';
 

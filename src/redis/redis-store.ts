@@ -9,6 +9,7 @@ import { BOOT_TEST } from './scripts.js';
 import { Shard } from './shard.js';
 
 const BOOT_WAIT_MS = 2000;
+const CALLERS_WORTH_SENDING = 32;
 
 /** Gathers the operations of one event-loop turn into script calls, by Cluster slot. */
 export class RedisStore implements RemoteStore {
@@ -17,8 +18,6 @@ export class RedisStore implements RemoteStore {
   /** This turn's last operation on each key value. Joining only that one keeps the order. */
   private lastOnKey = new Map<string, Operation>();
   private flushDue = false;
-  /** The last turn had calls for one key only. */
-  private alone = false;
   private closed = false;
 
   constructor(private readonly link: Link) {}
@@ -80,29 +79,26 @@ export class RedisStore implements RemoteStore {
   ): void {
     const last = change ? undefined : this.lastOnKey.get(claims[0]!.key);
     if (last !== undefined && canJoin(last, claims, this.lastOnKey)) {
-      return void last.callers.push(caller);
+      // An idle Redis can work on these while more are gathered.
+      const many = last.callers.push(caller) === CALLERS_WORTH_SENDING;
+      if (many && this.shardAt(slot).idle) this.send(last.batch);
+      return;
     }
     let batch = this.gathering.get(slot);
     if (batch === undefined) this.gathering.set(slot, (batch = new Batch(slot)));
     const operation = { claims, change, callers: [caller], batch };
     batch.add(operation);
     for (const { key } of claims) this.lastOnKey.set(key, operation);
-    if (batch.full) {
-      this.gathering.delete(slot);
-      this.send(batch);
-    }
+    if (batch.full) this.send(batch);
     if (!this.flushDue) {
       this.flushDue = true;
-      // A lone caller has nobody to wait for. Once calls overlap, the whole turn is gathered.
-      if (this.alone && this.shardAt(slot).idle) process.nextTick(this.flush);
-      else setImmediate(this.flush);
+      setImmediate(this.flush);
     }
   }
 
   private readonly flush = (): void => {
     const batches = this.gathering;
     this.flushDue = false;
-    this.alone = this.lastOnKey.size === 1;
     this.gathering = new Map();
     this.lastOnKey = new Map();
     this.link.connection.pipeline(() => batches.forEach((batch) => this.send(batch)));
@@ -110,6 +106,7 @@ export class RedisStore implements RemoteStore {
 
   private send(batch: Batch): void {
     batch.sealed = true;
+    this.gathering.delete(batch.slot);
     this.shardAt(batch.slot).send(batch);
   }
 

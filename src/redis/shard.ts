@@ -1,9 +1,9 @@
 import type { Claim } from '../core/store.js';
 import type { Batch } from './batch.js';
 import { Breaker } from './breaker.js';
-import type { ScriptCall } from './connection.js';
 import type { Link } from './link.js';
 import { isReply } from './reply.js';
+import type { ScriptCall } from './script-call.js';
 import type { Watched } from './watchdog.js';
 
 /** Redis works these off well within any sane timeout, so a burst is not taken for an outage. */
@@ -73,6 +73,7 @@ export class Shard {
     };
     const watched: Watched = {
       dueTick: 0,
+      position: 0,
       onTimeout: (error) => {
         call.cancel();
         finish(error);

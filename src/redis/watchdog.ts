@@ -4,8 +4,9 @@ const TICKS = 10;
 
 /** Something that Redis has yet to answer. */
 export interface Watched {
-  /** Set by the watchdog. */
+  /** Set by the watchdog, as is `position`. */
   dueTick: number;
+  position: number;
   onTimeout(error: Error): void;
 }
 
@@ -14,7 +15,8 @@ export interface Watched {
  * its ticks, so only time in which a reply could have been read is held against Redis.
  */
 export class Watchdog {
-  private readonly watched = new Set<Watched>();
+  /** Not a Set, whose discarded tables keep answered calls alive through young collections. */
+  private readonly watched: Watched[] = [];
   private readonly tickMs: number;
   private readonly ticksAllowed: number;
   private tick = 0;
@@ -28,13 +30,17 @@ export class Watchdog {
 
   watch(call: Watched): void {
     call.dueTick = this.tick + this.ticksAllowed;
-    this.watched.add(call);
+    call.position = this.watched.push(call) - 1;
     this.timer ??= setInterval(() => this.check(), this.tickMs);
   }
 
   /** False if it has timed out already. */
   release(call: Watched): boolean {
-    return this.watched.delete(call);
+    const { watched } = this;
+    if (watched[call.position] !== call) return false;
+    const last = watched.pop()!;
+    if (last !== call) watched[(last.position = call.position)] = last;
+    return true;
   }
 
   /** Rejects if `work` takes too long, after calling `cancel`. */
@@ -42,6 +48,7 @@ export class Watchdog {
     return new Promise((resolve, reject) => {
       const call: Watched = {
         dueTick: 0,
+        position: 0,
         onTimeout: (error) => {
           cancel?.();
           reject(error);
@@ -54,7 +61,7 @@ export class Watchdog {
 
   /** Stops the timer unless a call still needs it. */
   rest(): void {
-    if (this.watched.size > 0) return;
+    if (this.watched.length > 0) return;
     clearInterval(this.timer);
     this.timer = undefined;
   }
@@ -62,9 +69,8 @@ export class Watchdog {
   private check(): void {
     this.rest();
     this.tick++;
-    for (const call of this.watched) {
-      if (call.dueTick > this.tick) return;
-      this.watched.delete(call);
+    for (const call of this.watched.filter(({ dueTick }) => dueTick <= this.tick)) {
+      this.release(call);
       call.onTimeout(new Error(`no answer within ${this.timeoutMs} ms`));
     }
   }
