@@ -1,24 +1,31 @@
-// Usage: node bench/run.js [--rounds 7] [part of a workload's name …]
+// Usage: node bench/run.js [--rounds 7] [--all] [--chart file.svg] [part of a workload's name …]
 // Every contender keeps running in a process of its own, and they take turns for short rounds.
 // A ratio is the median of the per-round ratios, which cancels the drift of the machine.
 import { fork, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
+import { writeFileSync } from 'node:fs';
 import { cpus } from 'node:os';
 import { parseArgs } from 'node:util';
 import { HOST, RedisProcess, startCluster } from '../scripts/redis-process.js';
 import { findRedisServer } from '../scripts/redis-servers.js';
+import { drawChart } from './chart.js';
 import { load } from './load.js';
 import { WORKLOADS } from './workloads.js';
 
 const ROUND_MS = 400;
 const { values, positionals } = parseArgs({
   allowPositionals: true,
-  options: { rounds: { type: 'string', default: '7' }, all: { type: 'boolean' } },
+  options: {
+    rounds: { type: 'string', default: '7' },
+    all: { type: 'boolean' },
+    chart: { type: 'string' },
+  },
 });
 const redisServer = findRedisServer();
 if (!redisServer) throw new Error('The benchmark needs redis-server or micromamba on PATH.');
 const hasWrk = !spawnSync('wrk', ['-v']).error;
 
+const bars = [];
 const median = (numbers) => numbers.toSorted((a, b) => a - b)[numbers.length >> 1];
 
 async function start(program, settings, stops) {
@@ -111,6 +118,12 @@ function report({ name, ours, rivals, also, must, cpu }, players) {
     if (!isOurs && player !== best && !(player.name in also) && !values.all) continue;
     const times = ratio(player, best, 'rate');
     const target = isOurs ? (player.settings.must ?? must) : undefined;
+    if (target)
+      bars.push({
+        label: name + (player.name === 'ours' ? '' : `, ${player.name}`),
+        times,
+        target,
+      });
     const column = (field, digits, unit, scale = 1) =>
       `${((figure(player, field) ?? NaN) / scale).toFixed(digits).replace('NaN', '-')} ${unit}`.padStart(
         unit.length + 9,
@@ -134,3 +147,4 @@ for (const workload of WORKLOADS) {
     console.log(`\n${workload.name}: skipped, since wrk is not on PATH.`);
   } else report(workload, await play(workload));
 }
+if (values.chart) writeFileSync(values.chart, drawChart(bars));

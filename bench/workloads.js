@@ -43,6 +43,7 @@ const guards = peers(THROTTLER, FLEXIBLE);
 
 export const WORKLOADS = [
   workload('20,000 keys', {}, ALGORITHMS, ALL, { must: 2, cpu: THROTTLER }),
+  workload('Nest peers', {}, OURS, guards, { must: 2 }),
   workload('three rules', { rules: 3 }, OURS, ALL, { must: 3 }),
   workload('hot key', { keys: 1, max: UNREACHED }, OURS, ALL, { must: 4 }),
   workload('refused flood', { keys: 100, max: 10, flood: true, windowMs: 600_000 }, OURS, ALL, {

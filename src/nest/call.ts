@@ -8,7 +8,7 @@ import { showDecision } from './headers.js';
 import { Ending, Outcome } from './outcome.js';
 import type { BoundRule, Plan } from './plan.js';
 import type { Runtime } from './runtime.js';
-import { Point, type Scene, type Source } from './sources.js';
+import { Point, type Scene } from './sources.js';
 import { isUpload } from './transports/http.js';
 import { rawOf, type Transport } from './transports/transport.js';
 import { followResult } from './work.js';
@@ -162,21 +162,13 @@ export class Call implements Scene {
     const postponed = plan.stages[Point.beforeGuards]!.filter(
       (bound) => !this.stages[Point.beforeGuards]!.includes(bound) && !bound.rule.budget.shadow,
     );
-    const claims = (await Promise.all(postponed.map((bound) => this.depositFor(bound)))).flat();
+    const deposits = postponed.map((bound) => runtime.claims.deposit(bound, this));
+    const claims = await Promise.all(deposits).then((all) =>
+      all.filter((claim) => claim !== undefined),
+    );
     if (claims.length === 0) return;
     const deposit = (this.deposit = await this.ask(claims));
     if (!deposit.allowed) this.obey(deposit);
     this.onResponseEnd(() => void deposit.settle());
-  }
-
-  /** What cannot be told without the body is taken at its strictest. */
-  private async depositFor(bound: BoundRule): Promise<Claim[]> {
-    const { skip, max } = bound.parsed;
-    const readEarly = (source?: Source): unknown => !source?.readsBody && source?.read(this);
-    if ((await readEarly(skip)) === true) return [];
-    const units = typeof max === 'number' ? max : Number((await readEarly(max)) || NaN);
-    const parsed = { max: Number.isSafeInteger(units) && units >= 0 ? units : 1 };
-    const claim = this.runtime.claims.byAddress({ ...bound, parsed } as BoundRule, this);
-    return claim ? [claim] : [];
   }
 }

@@ -2,7 +2,7 @@ import { BadInputError, messageOf, RateLimitConfigError } from '../core/errors.j
 import type { Reporter } from '../core/events.js';
 import { encodeKey, EVERYONE, joinKeys } from '../core/key.js';
 import { readCost } from '../core/limit-reader.js';
-import { parseUnits } from '../core/parse.js';
+import { parseUnits, toUnits } from '../core/parse.js';
 import { andThen, type Claim, type MaybePromise } from '../core/store.js';
 import type { ClientAddresses } from './client-address.js';
 import { UndecidedException } from './exceptions.js';
@@ -40,14 +40,17 @@ export class ClaimReader {
     );
   }
 
-  /** One unit from the client address, for a rule whose key cannot be read yet. */
-  byAddress({ rule, parsed }: BoundRule, scene: Scene): Claim | undefined {
+  /**
+   * One unit from the client address, for a rule whose key is in a body that is not parsed yet.
+   * What cannot be told without the body is taken at its strictest.
+   */
+  async deposit({ rule, parsed }: BoundRule, scene: Scene): Promise<Claim | undefined> {
+    const readEarly = (source: Source | number | undefined): unknown =>
+      typeof source === 'object' ? !source.readsBody && source.read(scene) : source;
     const address = this.addressOf(scene);
-    if (address === undefined || typeof parsed.max !== 'number') return undefined;
-    return {
-      terms: rule.terms(parsed.max, 1),
-      key: joinKeys(rule.budget.folds.map(() => address)),
-    };
+    if (address === undefined || (await readEarly(parsed.skip)) === true) return undefined;
+    const terms = rule.terms(toUnits(await readEarly(parsed.max), 0) ?? 1, 1);
+    return { terms, key: joinKeys(rule.budget.folds.map(() => address)) };
   }
 
   private tryClaim(bound: BoundRule, scene: Scene): MaybePromise<Claim | undefined> {

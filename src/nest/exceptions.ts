@@ -55,8 +55,12 @@ export class RateLimitException extends HttpException {
 
 /** A call that could not be decided. It is not let through. */
 export class UndecidedException extends HttpException {
+  /** GraphQL copies these to the error that the client sees. */
+  readonly extensions: { readonly code: string };
+
   constructor(statusCode: number, error: string, message: string) {
     super({ statusCode, error, message }, statusCode);
+    this.extensions = { code: statusCode < 500 ? 'BAD_REQUEST' : 'INTERNAL_SERVER_ERROR' };
   }
 
   static badInput(message: string): UndecidedException {

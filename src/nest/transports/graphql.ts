@@ -1,6 +1,6 @@
 import type { EventEmitter } from 'node:events';
 import { Socket } from 'node:net';
-import { type ArgumentsHost, type HttpException, HttpStatus } from '@nestjs/common';
+import type { ArgumentsHost } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
 import { RateLimitException } from '../exceptions.js';
 import {
@@ -70,12 +70,6 @@ function isField(method: object): boolean {
   return marks.some((mark) => Reflect.getMetadata(mark, method));
 }
 
-function extensionsOf(exception: HttpException): object {
-  if (exception instanceof RateLimitException) return exception.extensions;
-  const isCallersFault = exception.getStatus() < Number(HttpStatus.INTERNAL_SERVER_ERROR);
-  return { code: isCallersFault ? 'BAD_REQUEST' : 'INTERNAL_SERVER_ERROR' };
-}
-
 type FormatError = (
   formatted: { extensions?: object },
   error?: { originalError?: unknown },
@@ -142,6 +136,6 @@ export const graphql: Transport = {
   },
   refuse(exception) {
     const error = new Error(exception.message, { cause: exception });
-    throw Object.assign(error, { extensions: extensionsOf(exception) });
+    throw Object.assign(error, { extensions: exception.extensions });
   },
 };

@@ -1,9 +1,9 @@
 import { type EventEmitter, setMaxListeners } from 'node:events';
 import type { IncomingHttpHeaders, ServerResponse } from 'node:http';
-import type { ArgumentsHost, ExecutionContext, HttpException, Type } from '@nestjs/common';
+import type { ArgumentsHost, ExecutionContext, Type } from '@nestjs/common';
 import type { Call } from '../call.js';
 import type { Method } from '../declarations.js';
-import { UndecidedException } from '../exceptions.js';
+import { type RateLimitException, UndecidedException } from '../exceptions.js';
 
 export const REQUEST_PARTS = ['ip', 'user', 'path', 'params', 'query', 'headers', 'body'] as const;
 export type RequestPart = (typeof REQUEST_PARTS)[number];
@@ -59,7 +59,7 @@ export interface Transport {
   /** For a handler that is given a stream and may return before it ends: aborts when it has. */
   closeSignal?(context: ExecutionContext): AbortSignal | undefined;
   /** Delivers a refusal; returns what an exception filter returns on this transport. */
-  refuse(exception: HttpException, host: ArgumentsHost): unknown;
+  refuse(exception: RateLimitException | UndecidedException, host: ArgumentsHost): unknown;
 }
 
 /** The property under which a transport keeps a call. */
