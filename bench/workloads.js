@@ -100,7 +100,7 @@ export const WORKLOADS = [
   ),
   workload(
     'two-step calls',
-    {},
+    { path: 'settle' },
     { ...path('settle'), ...path('failures'), ...path('slot') },
     peers(FLEXIBLE),
   ),

@@ -134,7 +134,9 @@ while ARGV[nextArg] do
   end
   -- The last claim of a single call has no other left to check, so up to here it needs no judge.
   local last = termsList[count]
-  if verb == 'decide' and argument == 1 then last.plainUpTo = last.capacity - last.need end
+  if verb == 'decide' and argument == 1 and last.held == 0 then
+    last.plainUpTo = last.capacity - last.need
+  end
   local terms = termsList[1]
   local step, calls = terms.step, terms.deciding and argument or 0
   if verb == 'amend' or verb == 'renew' then

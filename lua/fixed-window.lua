@@ -24,7 +24,7 @@ do
       used, pending = math.max(0.0, used + receipt.change), math.max(0.0, pending - terms.held)
     end
 
-    local charge, chargeHeld, excess, blockedUntil = terms.cost, terms.held, 0, wasBlockedUntil
+    local charge, chargeHeld, excess, blockedUntil = terms.cost, 0, 0, wasBlockedUntil
     if used > terms.plainUpTo or used == 0 or blockedUntil > 0 or admitted ~= 1 then
       charge, chargeHeld, excess, blockedUntil, generation =
         judge(k, terms, used, pending, blockedUntil, generation, found)

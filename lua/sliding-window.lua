@@ -103,7 +103,7 @@ do
       if found then used, pending = used + receipt.change, pending - terms.held end
     end
 
-    local charge, chargeHeld, excess, blockedUntil = terms.cost, terms.held, 0, wasBlockedUntil
+    local charge, chargeHeld, excess, blockedUntil = terms.cost, 0, 0, wasBlockedUntil
     if used > terms.plainUpTo or used == 0 or blockedUntil > 0 or admitted ~= 1 then
       charge, chargeHeld, excess, blockedUntil, generation =
         judge(k, terms, used, pending, blockedUntil, generation, found)

@@ -37,7 +37,7 @@ do
       pending = debt > 0 and math.max(0.0, pending - terms.held) or 0.0
     end
 
-    local charge, chargeHeld, excess, blockedUntil = terms.cost, terms.held, 0, wasBlockedUntil
+    local charge, chargeHeld, excess, blockedUntil = terms.cost, 0, 0, wasBlockedUntil
     if used > terms.plainUpTo or used == 0 or blockedUntil > 0 or admitted ~= 1 then
       charge, chargeHeld, excess, blockedUntil, generation =
         judge(k, terms, used, pending, blockedUntil, generation, found)

@@ -8,6 +8,7 @@ export const HEADER_STYLES = ['x-ratelimit', 'ietf', 'both', 'false'] as const;
 export type HeaderStyle = (typeof HEADER_STYLES)[number];
 
 const SHOWN = Symbol('RateLimitsShown');
+const LAST = Symbol('RateLimitRefusalShown');
 
 interface Shown {
   readonly status: LimitStatus;
@@ -34,10 +35,13 @@ function setIetfHeaders(response: HttpResponse, shown: readonly Shown[]): void {
 
 /** Sets the headers of a decision, taking in those that this response has already been through. */
 export function showDecision(
-  response: HttpResponse & { [SHOWN]?: Shown[] },
+  response: HttpResponse & { [SHOWN]?: Shown[]; [LAST]?: Decision },
   decision: Decision,
   style: HeaderStyle,
 ): void {
+  // The filter comes after the guard or interceptor that has already shown a refusal.
+  if (response[LAST] === decision) return;
+  if (!decision.allowed) response[LAST] = decision;
   const retryAfter = decision.allowed ? undefined : retryAfterOf(decision);
   if (retryAfter !== undefined) setHeader(response, 'retry-after', String(retryAfter));
   if (style === 'false' || !(decision instanceof Ruling)) return;
