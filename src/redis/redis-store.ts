@@ -9,7 +9,6 @@ import { BOOT_TEST } from './scripts.js';
 import { Shard } from './shard.js';
 
 const BOOT_WAIT_MS = 2000;
-const CALLERS_WORTH_SENDING = 32;
 
 /** Gathers the operations of one event-loop turn into script calls, by Cluster slot. */
 export class RedisStore implements RemoteStore {
@@ -79,10 +78,7 @@ export class RedisStore implements RemoteStore {
   ): void {
     const last = change ? undefined : this.lastOnKey.get(claims[0]!.key);
     if (last !== undefined && canJoin(last, claims, this.lastOnKey)) {
-      // An idle Redis can work on these while more are gathered.
-      const many = last.callers.push(caller) === CALLERS_WORTH_SENDING;
-      if (many && this.shardAt(slot).idle) this.send(last.batch);
-      return;
+      return void last.callers.push(caller);
     }
     let batch = this.gathering.get(slot);
     if (batch === undefined) this.gathering.set(slot, (batch = new Batch(slot)));

@@ -27,10 +27,6 @@ export class Shard {
     this.breaker = new Breaker(link, name);
   }
 
-  get idle(): boolean {
-    return this.inFlight === 0;
-  }
-
   send(batch: Batch): void {
     if (this.breaker.down) return batch.fail();
     if (this.inFlight < MAX_OPERATIONS_IN_FLIGHT) return this.write(batch);
