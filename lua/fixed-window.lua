@@ -12,7 +12,7 @@ do
     elseif #record == SIZE then
       endsAt, used, pending, max, wasBlockedUntil, expiresAt, generation = unpackRecord(RECORD, record)
     else
-      return reject(k)
+      return reject(k, terms)
     end
 
     if used == 0 or now >= endsAt then
@@ -25,13 +25,15 @@ do
     end
 
     local charge, chargeHeld, excess, blockedUntil = terms.cost, 0, 0, wasBlockedUntil
-    if used > terms.plainUpTo or used == 0 or blockedUntil > 0 or admitted ~= 1 then
-      charge, chargeHeld, excess, blockedUntil, generation =
-        judge(k, terms, used, pending, blockedUntil, generation, found)
+    if used > terms.plainUpTo or blockedUntil > 0 or admitted ~= 1 then
+      charge, chargeHeld, excess, blockedUntil = judge(k, terms, used, pending, blockedUntil, found)
       if not charge then return end
     end
 
-    if charge > 0 then used, pending, max = used + charge, pending + chargeHeld, terms.max end
+    if charge > 0 then
+      if used == 0 then generation = newGeneration(k) end
+      used, pending, max = used + charge, pending + chargeHeld, terms.max
+    end
 
     if charge > 0 or found or blockedUntil ~= wasBlockedUntil then
       local expiry = expiryOf(terms, used > 0 and endsAt or 0, blockedUntil, expiresAt)

@@ -1,22 +1,21 @@
--- What the algorithms share. A script is this file, the algorithms it needs, and the driver.
+-- Reads a batch of operations. src/redis/scripts.ts joins this and the other files into a script.
 --
--- An algorithm is one function, `step(k, terms)`, that takes the counter `KEYS[k]` through these:
---   1. read it, and let go of the units that have left by `now`
---   2. if `receipt` is one of its charges, change that charge
---   3. ask `judge` what to do, unless the claim plainly fits (`plainUpTo`); nothing but a
---      receipt's change is written before that is known
---   4. charge, write and `report`
--- The counter lives in local variables throughout, since tables would double the cost of a step.
+-- KEYS     the counter of every claim, in order
+-- ARGV[1]  the time, or '' for Redis's own
+-- ARGV[2]  a random number, from which new counters take their generation
+-- ARGV[3]  extra life for keys, under a clock that is not real time
+-- then, for each run of like operations:
+--          verb, operations, argument, claims in each, and the terms of those claims:
+--          '<algorithm> <window> <max> <cost>', followed unless they are the usual ones by
+--          ' <capacity> <need> <held> <block> <shadow>'
 --
+-- The reply is one string, with a report for each key. Operations missing from its end were not run.
 -- Times are milliseconds. Every number is a float, since ioredis-mock's integers have 32 bits.
-
-local call, try, ceil, KEYS = redis.call, redis.pcall, math.ceil, KEYS
-local NONE = -1
-local algorithms = {}
 
 -- ioredis-mock has no `struct` and cannot carry binary strings: there, records are padded text.
 local struct = struct
   or {
+    isText = true,
     size = function(format)
       return 30 * select(2, string.gsub(format, '%a', ''))
     end,
@@ -31,71 +30,40 @@ local struct = struct
       return unpack(fields)
     end,
   }
-local pack, unpackRecord = struct.pack, struct.unpack
 
 local nowText = ARGV[1]
 if nowText == '' then
-  local time = call('TIME')
+  local time = redis.call('TIME')
   nowText = time[1] .. string.sub('00000' .. time[2], -6, -4)
 end
 local now = nowText + 0.0
 
--- Set by the driver: judge(k, terms, used, pending, blockedUntil, generation, found) returns the
--- units to charge (nil: stop here), the held part of them, the units that must leave before the
--- claim fits (NONE: it never will), and the new blockedUntil and generation.
-local judge, receipt
-
--- The calls that the current operation admits (NONE if a key is not a counter), and its last key.
-local admitted, lastKey
--- While an operation takes several passes: the mark of each key's first report.
-local marks
--- Log entries read so far. The driver stops early rather than hold Redis for long.
-local entriesRead = 0
 local reply = {}
 
--- The time until which to keep a key; nil to delete it. It gets a quarter of a window more than it
--- needs, so that most decisions need not renew it.
-local function expiryOf(terms, drainedAt, blockedUntil, expiresAt)
-  if blockedUntil > drainedAt then drainedAt = blockedUntil end
-  if drainedAt <= now then return nil end
-  if drainedAt <= expiresAt then return expiresAt end
-  return math.min(drainedAt + ceil(terms.window / 4), now + 1e14)
+-- The run that starts at ARGV[at]: the terms of its first claim, which lead to those `following`,
+-- its number of keys, and where the next run starts.
+local function readRun(at)
+  local ARGV = ARGV
+  local claims, terms = ARGV[at + 3] + 0, nil
+  for i = at + 3 + claims, at + 4, -1 do
+    local kind, window, max, cost, unusual = string.match(ARGV[i], '^(.) (%d+) (%d+) (%d+)(.*)')
+    max, cost = max + 0.0, cost + 0.0
+    terms = {
+      kind = kind, window = window + 0.0, max = max, cost = cost, capacity = max, held = 0,
+      span = terms and terms.span + 1 or 1, following = terms,
+    }
+    if unusual ~= '' then
+      local capacity, need, held, block, shadow = string.match(unusual, '(%d+) (%d+) (%d+) (%d+) (.)')
+      terms.capacity, terms.need, terms.held, terms.block, terms.shadow =
+        capacity + 0.0, need + 0.0, held + 0.0, block + 0.0, shadow == '1'
+    end
+  end
+  return terms, ARGV[at + 1] * claims, at + 4 + claims
 end
 
--- Formatting a number is slow, and the new keys of a batch expire together.
-local lastExpiry, lastLife
-local function expire(key, expiry)
-  if expiry ~= lastExpiry then
-    lastExpiry, lastLife = expiry, string.format('%.0f', expiry - now + ARGV[3])
-  end
-  call('PEXPIRE', key, lastLife)
-end
+local runAt = 4
+local terms, lastKey, nextRunAt = readRun(runAt)
 
--- Writes a counter that is one record. SETRANGE leaves its expiry as it is.
-local function keep(key, expiresAt, expiry, record)
-  if not expiry then return call('DEL', key) end
-  call('SETRANGE', key, '0', record)
-  if expiry ~= expiresAt then expire(key, expiry) end
-end
-
-local function report(k, room, reset, wait, blockedUntil, mark, generation, max)
-  if marks then
-    mark = marks[k] or mark
-    marks[k] = mark
-  end
-  -- One call admitted, with nothing more to tell, is the usual answer. Any other starts with NONE.
-  if admitted == 1 and wait == 0 and blockedUntil == 0 and room >= 0 then
-    reply[k] = pack('<dddd', room, reset, mark, generation)
-  else
-    reply[k] =
-      pack('<ddddddddd', NONE, room, reset, mark, generation, admitted, wait, blockedUntil - now, max)
-  end
-end
-
--- For a key that holds something else. The other claims of its operation are left alone.
-local function reject(k)
-  admitted = NONE
-  for unread = k, lastKey do
-    report(unread, 0, 0, 0, 0, NONE, 0, 0)
-  end
-end
+-- shortcut(first, last, terms) admits single calls on these keys for as long as that is simple.
+-- It returns true if it reached the end.
+local shortcut

@@ -3,11 +3,10 @@
 -- Every member holds its own entry (time, units, held). The newest also carries the state of the
 -- whole counter, so an ordinary decision is one ZRANGE and one ZADD.
 do
-  -- time, units, oldest, used, max, expiresAt, generation; in FULL also held, pending, blockedUntil.
-  -- BRIEF serves while those are 0 and the amounts fit 32 bits.
-  local BRIEF, FULL = '>I6II6III6I', '>I6I6I6I6I6I6II6I6I6'
-  local BRIEF_SIZE = struct.size(BRIEF)
-  local scoredTime, score = now, '-' .. nowText
+  -- ENTRY: time, units, held. FULL: those, used, max, generation, oldest, expiresAt, pending and
+  -- blockedUntil. BRIEF (see sliding-shortcut.lua) takes its place wherever it can.
+  local ENTRY, FULL = '>I6I6I6', '>I6I6I6I6I6II6I6I6I6'
+  local scoredTime, score = now, nowScore
 
   -- Adds before it removes: a set that is empty for a moment loses its expiry.
   local function replace(key, old, time, new)
@@ -17,16 +16,9 @@ do
   end
 
   local function entryOf(member)
-    if #member == BRIEF_SIZE then
-      local time, units = unpackRecord('>I6I', member)
-      return time, units, 0.0
-    end
-    local time, units, _, _, _, _, _, held = unpackRecord(FULL, member)
-    return time, units, held
-  end
-
-  local function replaceEntry(key, old, time, units, held)
-    replace(key, old, time, pack(FULL, time, units, 0, 0, 0, 0, 0, held, 0, 0))
+    if #member ~= BRIEF_SIZE then return unpackRecord(ENTRY, member) end
+    local time, units = unpackRecord('>I6H', member)
+    return time, units, 0.0
   end
 
   -- From the `passed` oldest entries on, finds the first that is later than `after` and brings the
@@ -56,7 +48,7 @@ do
     local time, units, entryHeld = entryOf(member)
     units = units + receipt.change
     if units > 0 then
-      replaceEntry(key, member, time, units, entryHeld - held)
+      replace(key, member, time, pack(ENTRY, time, units, entryHeld - held))
     else
       call('ZREM', key, member)
     end
@@ -65,19 +57,21 @@ do
 
   function algorithms.s(k, terms)
     local key, window = KEYS[k], terms.window
-    local members = try('ZRANGE', key, '0', '0')
+    local members = terms.members or try('ZRANGE', key, '0', '0')
+    terms.members = false
     local newest = members[1]
     local held, pending, wasBlockedUntil = 0.0, 0.0, 0.0
-    local time, units, oldest, used, max, expiresAt, generation
+    local time, units, used, max, generation, oldest, expiresAt
     if newest and #newest == BRIEF_SIZE then
-      time, units, oldest, used, max, expiresAt, generation = unpackRecord(BRIEF, newest)
+      time, units, used, max, generation, oldest, expiresAt = unpackRecord(BRIEF, newest)
+      oldest, expiresAt = time - oldest, time + expiresAt
     elseif newest and #newest == struct.size(FULL) then
-      time, units, oldest, used, max, expiresAt, generation, held, pending, wasBlockedUntil =
+      time, units, held, used, max, generation, oldest, expiresAt, pending, wasBlockedUntil =
         unpackRecord(FULL, newest)
     elseif newest or members.err then
-      return reject(k)
+      return reject(k, terms)
     else
-      time, units, oldest, used, max, expiresAt, generation = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
+      time, units, used, max, generation, oldest, expiresAt = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
     end
 
     -- `expired` counts the oldest members to remove; NONE stands for all but the newest.
@@ -104,22 +98,21 @@ do
     end
 
     local charge, chargeHeld, excess, blockedUntil = terms.cost, 0, 0, wasBlockedUntil
-    if used > terms.plainUpTo or used == 0 or blockedUntil > 0 or admitted ~= 1 then
-      charge, chargeHeld, excess, blockedUntil, generation =
-        judge(k, terms, used, pending, blockedUntil, generation, found)
+    if used > terms.plainUpTo or blockedUntil > 0 or admitted ~= 1 then
+      charge, chargeHeld, excess, blockedUntil = judge(k, terms, used, pending, blockedUntil, found)
       if not charge then return end
     end
 
     if charge > 0 then
       mark, max = now, terms.max
-      if max > 1000 then mark = now + -now % ceil(window / 1000) end
+      if max > EXACT_UP_TO then mark = now + -now % ceil(window / 1000) end
       if used == 0 then
-        oldest = mark
+        oldest, generation = mark, newGeneration(k)
       elseif mark <= time then
         mark = time
       -- A newest entry that was refunded in full is reused instead of kept.
       elseif units > 0 then
-        if found then replaceEntry(key, newest, time, units, held) end
+        if found then replace(key, newest, time, pack(ENTRY, time, units, held)) end
         newest, units, held = nil, 0.0, 0.0
       end
       time, units, held = mark, units + charge, held + chargeHeld
@@ -131,18 +124,16 @@ do
       if time + window > expiry or used == 0 or blockedUntil > 0 then
         expiry = expiryOf(terms, used > 0 and time + window or 0, blockedUntil, expiry)
       end
-      if not expiry or expired == NONE then
-        call('DEL', key)
-        newest, expiresAt = nil, nil
-      end
       if expiry then
-        local member = pending + blockedUntil == 0 and used + max < 4294967296.0
-          and pack(BRIEF, time, units, oldest, used, max, expiry, generation)
-          or pack(FULL, time, units, oldest, used, max, expiry, generation, held, pending, blockedUntil)
+        local member = pending + blockedUntil == 0 and used + max < 65536 and expiry - oldest < 2 ^ 32
+          and pack(BRIEF, time, units, used, max, generation, time - oldest, expiry - time)
+          or pack(FULL, time, units, held, used, max, generation, oldest, expiry, pending, blockedUntil)
         replace(key, newest, time, member)
         newest = member
-        if expired > 0 then call('ZREMRANGEBYRANK', key, -expired, '-1') end
+        if expired ~= 0 then call('ZREMRANGEBYRANK', key, expired == NONE and '1' or -expired, '-1') end
         if expiry ~= expiresAt then expire(key, expiry) end
+      else
+        call('DEL', key)
       end
     end
 

@@ -16,7 +16,7 @@ do
       time, debt, refilled, wasRate, pending, max, wasBlockedUntil, expiresAt, generation =
         unpackRecord(RECORD, record)
     else
-      return reject(k)
+      return reject(k, terms)
     end
 
     if now > time then
@@ -38,15 +38,14 @@ do
     end
 
     local charge, chargeHeld, excess, blockedUntil = terms.cost, 0, 0, wasBlockedUntil
-    if used > terms.plainUpTo or used == 0 or blockedUntil > 0 or admitted ~= 1 then
-      charge, chargeHeld, excess, blockedUntil, generation =
-        judge(k, terms, used, pending, blockedUntil, generation, found)
+    if used > terms.plainUpTo or blockedUntil > 0 or admitted ~= 1 then
+      charge, chargeHeld, excess, blockedUntil = judge(k, terms, used, pending, blockedUntil, found)
       if not charge then return end
     end
 
     if charge > 0 then
       max = terms.max
-      if debt == 0 then time, refilled, rate = now, 0.0, max end
+      if debt == 0 then time, refilled, rate, generation = now, 0.0, max, newGeneration(k) end
       mark, debt, pending = refilled, debt + charge * window, pending + chargeHeld
       used = ceil(debt / window)
     end

@@ -4,7 +4,7 @@ import type { Terms } from '../core/store.js';
 const STANDING_BITS = 3;
 
 /**
- * One key's count under some algorithm. The methods are the parts of a step in lua/prelude.lua.
+ * One key's count under some algorithm. The methods are the parts of a step in lua/step.lua.
  * Every field costs 8 bytes for each key, so there are few.
  */
 export abstract class Counter implements TableEntry {

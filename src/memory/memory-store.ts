@@ -76,7 +76,7 @@ function conclude(
   return report(counter, terms, now, refused, mark);
 }
 
-/** The twin of lua/driver.lua, for one process. */
+/** The twin of lua/judges.lua, for one process. */
 export class MemoryStore implements LocalStore {
   private readonly counters: KeyTable<Counter>;
   private generation = 0;

@@ -26,12 +26,13 @@ export interface Operation {
 /** Keeps a script call far below a millisecond, and lets Redis work while more are gathered. */
 const MAX_OPERATIONS = 32;
 const MAX_KEYS = 96;
-/** The driver adds one for each new counter, and stores 32 bits. */
+/** The driver adds a new counter's position, and stores 32 bits. */
 const MAX_SEED = 2 ** 31;
 
 function encodeTerms({ budget, max, capacity, cost, need, held, blockMs }: Terms): string {
-  const shadow = budget.shadow ? 1 : 0;
-  return `${budget.kind} ${budget.windowMs} ${max} ${capacity} ${cost} ${need} ${held} ${blockMs} ${shadow}`;
+  const usual = `${budget.kind} ${budget.windowMs} ${max} ${cost}`;
+  if (capacity === max && need === cost && blockMs === 0 && !budget.shadow) return usual;
+  return `${usual} ${capacity} ${need} ${held} ${blockMs} ${budget.shadow ? 1 : 0}`;
 }
 
 function argumentOf({ change, callers }: Operation): string {
@@ -102,7 +103,7 @@ function answerMerged({ callers, claims }: Operation, last: Reading[], admitted:
   }
 }
 
-/** The operations of one script call, and their form on the wire: see lua/driver.lua. */
+/** The operations of one script call, and their form on the wire: see lua/prelude.lua. */
 export class Batch {
   /** No more calls may join. */
   sealed = false;
@@ -157,7 +158,7 @@ export class Batch {
       const operation = this.operations[done]!;
       const { claims, callers, change } = operation;
       const readings = new Array<Reading>(claims.length);
-      for (let i = 0; i < claims.length; i++) readings[i] = reply.nextReading();
+      for (let i = 0; i < claims.length; i++) readings[i] = reply.nextReading(claims[i]!.terms);
       const { admitted } = reply;
       if (admitted < 0) {
         onBadKey(claims, 'WRONGTYPE: it is not a rate-limit counter');

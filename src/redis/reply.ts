@@ -1,24 +1,25 @@
-import type { Reading } from '../core/store.js';
+import type { Reading, Terms } from '../core/store.js';
 
 const NUMBER_BYTES = 8;
-/** The length of a brief report, in numbers. */
-const SHORTEST_REPORT = 4;
+/** `BRIEF` in lua/sliding-shortcut.lua: the shortest report, and where its fields start. */
+const MEMBER = { bytes: 24, used: 8, generation: 12, age: 16 };
 
 export function isReply(reply: unknown): reply is Buffer | string {
   if (typeof reply === 'string') return reply !== '';
-  const numbers = Buffer.isBuffer(reply) ? reply.length / NUMBER_BYTES : 0;
-  return numbers >= SHORTEST_REPORT && Number.isInteger(numbers);
+  return (
+    Buffer.isBuffer(reply) && reply.length >= MEMBER.bytes && reply.length % NUMBER_BYTES === 0
+  );
 }
 
 /** ioredis-mock gives the numbers as text. */
 function bytesOf(text: string): Buffer {
   const numbers = text.trim().split(/\s+/);
   const bytes = Buffer.alloc(numbers.length * NUMBER_BYTES);
-  numbers.forEach((number, i) => bytes.writeDoubleLE(Number(number), i * NUMBER_BYTES));
+  numbers.forEach((number, i) => bytes.writeDoubleBE(Number(number), i * NUMBER_BYTES));
   return bytes;
 }
 
-/** Reads the driver's reply, one key after another: see `report` in lua/prelude.lua. */
+/** Reads the driver's reply, one key after another: see `report` in lua/step.lua. */
 export class Reply {
   /** Of the last reading: the calls that its operation admitted; negative if a key is no counter. */
   admitted = 0;
@@ -36,10 +37,11 @@ export class Reply {
     return this.offset >= this.view.byteLength;
   }
 
-  nextReading(): Reading {
+  nextReading(terms: Terms): Reading {
+    if (this.view.getInt8(this.offset) >= 0) return this.nextMember(terms);
     const first = this.next();
-    const brief = first >= 0;
-    const room = brief ? first : this.next();
+    const brief = first < -1;
+    const room = brief ? -2 - first : this.next();
     const resetMs = this.next();
     const mark = this.next();
     const generation = this.next();
@@ -51,8 +53,23 @@ export class Reply {
     return { room, resetMs, waitMs, blockedMs, mark, generation, standIn: undefined };
   }
 
+  private nextMember({ max, budget }: Terms): Reading {
+    const { view, offset } = this;
+    this.offset += MEMBER.bytes;
+    this.admitted = 1;
+    return {
+      room: max - view.getUint16(offset + MEMBER.used),
+      resetMs: budget.windowMs - view.getUint32(offset + MEMBER.age),
+      waitMs: 0,
+      blockedMs: 0,
+      mark: view.getUint16(offset) * 2 ** 32 + view.getUint32(offset + 2),
+      generation: view.getUint32(offset + MEMBER.generation),
+      standIn: undefined,
+    };
+  }
+
   private next(): number {
-    const number = this.view.getFloat64(this.offset, true);
+    const number = this.view.getFloat64(this.offset);
     this.offset += NUMBER_BYTES;
     return number;
   }

@@ -26,15 +26,19 @@ export const WRITE_OVERRIDE = scriptOf(files['overrides.lua']);
 /** A bit for each algorithm, to tell which ones a batch uses. */
 export const KIND_BITS: Record<CounterKind, number> = { s: 1, t: 2, f: 4 };
 
-const ALGORITHMS = [
-  files['sliding-window.lua'],
-  files['token-bucket.lua'],
-  files['fixed-window.lua'],
-];
-
 /** By the sum of their `KIND_BITS`. Redis rebuilds a script's functions on every call. */
-export const DRIVERS = Array.from({ length: 2 ** ALGORITHMS.length }, (_, kinds) => {
-  const used = ALGORITHMS.filter((_source, bit) => kinds & (1 << bit));
-  const source = [files['prelude.lua'], ...used, files['driver.lua']].join('\n');
+export const DRIVERS = Array.from({ length: 2 * KIND_BITS.f }, (_, kinds) => {
+  const only = (kind: CounterKind, source: string): string =>
+    kinds & KIND_BITS[kind] ? source : '';
+  const source = [
+    files['prelude.lua'],
+    only('s', files['sliding-shortcut.lua']),
+    files['step.lua'],
+    only('s', files['sliding-window.lua']),
+    only('t', files['token-bucket.lua']),
+    only('f', files['fixed-window.lua']),
+    files['judges.lua'],
+    files['driver.lua'],
+  ].join('\n');
   return { ...scriptOf(source), repliesInBytes: true };
 });

@@ -124,6 +124,45 @@ describeWithRedis('the fast path', () => {
     });
   });
 
+  describe('a log with room', () => {
+    const roomy = { ...limit, max: 100 };
+    async function startLog() {
+      const prefix = randomUUID();
+      const { limiter, clock } = await start({ prefix });
+      await limiter.consume(roomy);
+      const [key] = await redis.admin.keys(`${prefix}:*{alice}*`);
+      const after = (ms: number, more = {}) => {
+        clock.advance(ms);
+        return limiter.consume({ ...roomy, ...more });
+      };
+      return { after, key };
+    }
+
+    it('lets its oldest entry go at the end of the window', async () => {
+      const { after } = await startLog();
+      await after(59_999);
+      expect(await after(1)).toMatchObject({ remaining: 98, resetMs: 59_999 });
+    });
+
+    it('renews its key before the newest entry could outlive it', async () => {
+      const { after, key } = await startLog();
+      await redis.admin.persist(key);
+      await after(15_000);
+      expect(await redis.admin.pttl(key)).toBe(-1);
+      await after(1);
+      expect(await redis.admin.pttl(key)).toBeGreaterThan(60_000);
+    });
+
+    it('keeps no entry for a call that cost nothing or was refunded', async () => {
+      const { after, key } = await startLog();
+      await after(1, { cost: 0 });
+      expect(await redis.admin.zcard(key)).toBe(1);
+      for (let i = 0; i < 5; i++) await (await after(1)).refund();
+      await after(1);
+      expect(await redis.admin.zcard(key)).toBe(2);
+    });
+  });
+
   it('splits a batch of long expired logs over several script calls', async () => {
     const { limiter, clock } = await start();
     const long = (key: number) => ({ ...limit, key, max: 1000 });

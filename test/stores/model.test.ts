@@ -7,6 +7,7 @@ import { ALGORITHMS, type Mix, Player, scenarios, seeded, startLimiter } from '.
 const MIXES: [string, Mix][] = [
   ...ALGORITHMS.map((algorithm): [string, Mix] => [algorithm, { algorithms: [algorithm] }]),
   ['all algorithms together', { algorithms: ALGORITHMS }],
+  ['logs that grow', { algorithms: ['sliding-window'], scales: [1], brisk: true }],
 ];
 const TIMEOUT_MS = 120_000;
 

@@ -32,9 +32,11 @@ export interface Mix {
   scales?: number[];
   /** One key's `max` lies now below and now above 1,000. */
   crossing?: boolean;
+  /** Calls follow each other so closely that most only add an entry to a log. */
+  brisk?: boolean;
 }
 
-export function scenarios({ algorithms, scales = [1, 1, 1, 1001], crossing }: Mix) {
+export function scenarios({ algorithms, scales = [1, 1, 1, 1001], crossing, brisk }: Mix) {
   const rule = fc.record({
     algorithm: fc.constantFrom(...algorithms),
     window: fc.constantFrom(1000, 3000, 7000),
@@ -76,11 +78,12 @@ export function scenarios({ algorithms, scales = [1, 1, 1, 1001], crossing }: Mi
       ),
     },
   );
-  const pause = fc.oneof(
+  const anyPause = fc.oneof(
     fc.constantFrom(0, 0, 1, 250, 500, 999, 1000, 3000),
     fc.integer({ min: 0, max: 700 }),
     fc.constantFrom(0, 1, 2, 100, 100, 100, 5000, 20_000),
   );
+  const pause = brisk ? fc.constantFrom(0, 1, 1, 2, 50, 125, 125, 250) : anyPause;
   const turn = fc.record({ pause, steps: fc.array(step, { minLength: 1, maxLength: 4 }) });
   return fc.record({
     rules: fc.array(rule, { minLength: 1, maxLength: 3 }),

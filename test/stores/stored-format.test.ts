@@ -14,10 +14,11 @@ const FIXTURES = [
     limit: { ...login, algorithm: 'sliding-window' },
     key: 'app:v1:{alice}:login:s60000',
     scores: [-START, -START - 3000],
-    // time, units, oldest, used, max, expiresAt, generation; in full also held, pending, blockedUntil
+    // Brief: time, units, used, max, generation, time - oldest, expiresAt - time.
+    // Full: time, units, held, used, max, generation, oldest, expiresAt, pending, blockedUntil.
     records: [
-      '01b8dac5b400 00000004 01b8dac5b400 00000004 0000000a 01b8dac6d8f8 40000001',
-      '01b8dac5bfb8 000000000003 01b8dac5b400 000000000007 00000000000a 01b8dac6d8f8 40000001 000000000003 000000000003 01b8dac5c788',
+      '01b8dac5b400 0004 0004 000a 40000001 00000000 000124f8',
+      '01b8dac5bfb8 000000000003 000000000003 000000000007 00000000000a 40000001 01b8dac5b400 01b8dac6d8f8 000000000003 01b8dac5c788',
     ],
     eightUnitsAt5s: { resetMs: 55_000, retryAfterMs: 58_000 },
     remainingAt15s: 3,
@@ -27,8 +28,8 @@ const FIXTURES = [
     key: 'app:v1:{alice}:login:c',
     scores: [-START, -START - 3000],
     records: [
-      '01b8dac5b400 00000004 01b8dac5b400 00000004 0000000a 01b8dac5fd3e 40000001',
-      '01b8dac5bfb8 000000000003 01b8dac5b400 000000000007 00000000000a 01b8dac5fd3e 40000001 000000000000 000000000000 01b8dac5c788',
+      '01b8dac5b400 0004 0004 000a 40000001 00000000 0000493e',
+      '01b8dac5bfb8 000000000003 000000000000 000000000007 00000000000a 40000001 01b8dac5b400 01b8dac5fd3e 000000000000 01b8dac5c788',
     ],
     eightUnitsAt5s: { resetMs: 0, retryAfterMs: 1000 },
     remainingAt15s: 7,
