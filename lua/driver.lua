@@ -3,11 +3,10 @@
 local MAX_ENTRIES_READ = 1000
 
 while true do
-  verb, argument, judge, receipt = ARGV[runAt], ARGV[runAt + 2], apply, nil
+  judge, receipt = apply, nil
   local calls = 0
   if verb == 'decide' or verb == 'decide-twice' then
-    calls = argument + 0.0
-    judge, argument = decide, calls
+    judge, calls = decide, argument + 0.0
   elseif verb == 'amend' or verb == 'renew' then
     local mark, generation, final = string.match(argument, '(%S+) (%S+) (%S+)')
     receipt = { mark = mark + 0.0, generation = generation + 0.0, change = final - terms.cost }
@@ -37,8 +36,7 @@ while true do
     k = k + terms.span
   end
 
-  if not ARGV[nextRunAt] then return table.concat(reply) end
-  runAt = nextRunAt
-  terms, lastKey, nextRunAt = readRun(runAt)
-  lastKey = #reply + lastKey
+  if lastKey == #KEYS then return table.concat(reply) end
+  runAt = runAt + 1 + terms.span
+  verb, argument, terms, lastKey = readRun(runAt)
 end

@@ -1,7 +1,5 @@
 -- What to do with a claim, for each verb: see `judge` in step.lua.
 
--- The current run's verb and argument. That of a decision is its number of like calls.
-local verb, argument
 -- Only within `decideInPasses`: the calls that each claim would admit.
 local verdicts
 

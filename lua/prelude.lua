@@ -1,11 +1,10 @@
 -- Reads a batch of operations. src/redis/scripts.ts joins this and the other files into a script.
 --
 -- KEYS     the counter of every claim, in order
--- ARGV[1]  the time, or '' for Redis's own
--- ARGV[2]  a random number, from which new counters take their generation
--- ARGV[3]  extra life for keys, under a clock that is not real time
--- then, for each run of like operations:
---          verb, operations, argument, claims in each, and the terms of those claims:
+-- ARGV[1]  a random number, from which new counters take their generation. Unless Redis's own time
+--          is to be used, ' <time> <extra life for keys>' follows.
+-- then, for each run of like operations, '<verb> <keys> <claims in each> <argument>', or '' for single
+--          decisions up to the end; and the terms of those claims:
 --          '<algorithm> <window> <max> <cost>', followed unless they are the usual ones by
 --          ' <capacity> <need> <held> <block> <shadow>'
 --
@@ -31,38 +30,48 @@ local struct = struct
     end,
   }
 
-local nowText = ARGV[1]
-if nowText == '' then
+local seed, nowText, extraLife = tonumber(ARGV[1]), nil, 0
+if seed then
   local time = redis.call('TIME')
   nowText = time[1] .. string.sub('00000' .. time[2], -6, -4)
+else
+  seed, nowText, extraLife = string.match(ARGV[1], '(%d+) (%S+) (%d+)')
 end
 local now = nowText + 0.0
 
+-- A key lives this share of a window longer than it needs, so that most decisions need not renew it.
+local SLACK = 0.25
+
 local reply = {}
 
--- The run that starts at ARGV[at]: the terms of its first claim, which lead to those `following`,
--- its number of keys, and where the next run starts.
+-- The run that starts at ARGV[at]: its verb and argument, the terms of its first claim, which lead
+-- to those `following`, and its last key.
 local function readRun(at)
-  local ARGV = ARGV
-  local claims, terms = ARGV[at + 3] + 0, nil
-  for i = at + 3 + claims, at + 4, -1 do
-    local kind, window, max, cost, unusual = string.match(ARGV[i], '^(.) (%d+) (%d+) (%d+)(.*)')
+  local ARGV, match = ARGV, string.match
+  local verb, keys, claims, argument, terms = 'decide', #KEYS - #reply, #ARGV - at, 1, nil
+  if ARGV[at] ~= '' then
+    verb, keys, claims, argument = match(ARGV[at], '(%S+) (%d+) (%d+) (.*)')
+    claims, argument = tonumber(claims), tonumber(argument) or argument
+  end
+  for i = at + claims, at + 1, -1 do
+    local kind, window, max, cost, unusual = match(ARGV[i], '^(.) (%d+) (%d+) (%d+)(.*)')
     max, cost = max + 0.0, cost + 0.0
     terms = {
       kind = kind, window = window + 0.0, max = max, cost = cost, capacity = max, held = 0,
       span = terms and terms.span + 1 or 1, following = terms,
     }
     if unusual ~= '' then
-      local capacity, need, held, block, shadow = string.match(unusual, '(%d+) (%d+) (%d+) (%d+) (.)')
+      local capacity, need, held, block, shadow = match(unusual, '(%d+) (%d+) (%d+) (%d+) (.)')
       terms.capacity, terms.need, terms.held, terms.block, terms.shadow =
         capacity + 0.0, need + 0.0, held + 0.0, block + 0.0, shadow == '1'
     end
   end
-  return terms, ARGV[at + 1] * claims, at + 4 + claims
+  return verb, argument, terms, #reply + keys
 end
 
-local runAt = 4
-local terms, lastKey, nextRunAt = readRun(runAt)
+local runAt = 2
+-- The argument of a decision is its number of like calls.
+local verb, argument, terms, lastKey = readRun(runAt)
 
 -- shortcut(first, last, terms) admits single calls on these keys for as long as that is simple.
 -- It returns true if it reached the end.

@@ -10,34 +10,42 @@ local nowScore = '-' .. nowText
 
 function shortcut(first, last, terms)
   local window, max, cost, following = terms.window, terms.max, terms.cost, terms.following
-  if terms.kind ~= 's' or max > EXACT_UP_TO or cost == 0 or terms.held > 0 or struct.isText then
+  if terms.kind ~= 's' or max > EXACT_UP_TO or window > 2 ^ 30 or cost == 0 or terms.held > 0 or struct.isText then
     return false
   end
   local KEYS, call, try, pack, unpackRecord = KEYS, redis.call, redis.pcall, struct.pack, struct.unpack
+  local lifeText
   for k = first, last, terms.span do
     local key = KEYS[k]
     local members = try('ZRANGE', key, '0', '0')
-    local newest, added = members[1], nil
-    if newest and #newest == BRIEF_SIZE then
-      local time, units, used, _, generation, age, life = unpackRecord(BRIEF, newest)
+    local newest, simple, used, generation, age, life = members[1], false, cost, nil, 0, 0
+    if not newest then
+      simple, generation = not members.err, seed + k
+    elseif #newest == BRIEF_SIZE then
+      local time, units, _
+      time, units, used, _, generation, age, life = unpackRecord(BRIEF, newest)
       local gap = now - time
-      used, age, life = used + cost, age + gap, life - gap
-      if gap > 0 and units > 0 and used <= max and age < window and life >= window
-        and (not following or shortcut(k + 1, k + 1, following))
-      then
-        added = pack(BRIEF, now, cost, used, max, generation, age, life)
-        call('ZADD', key, nowScore, added)
-        reply[k] = added
-      end
+      simple, used, age, life = gap > 0 and units > 0, used + cost, age + gap, life - gap
     end
-    if not added then
+    if not (simple and used <= max and age < window and (not following or shortcut(k + 1, k + 1, following))) then
       -- The full step takes over, and need not read again.
       terms.members = members
       return false
     end
+
+    local renewing = life < window
+    if renewing then life = window + math.ceil(window * SLACK) end
+    local added = pack(BRIEF, now, cost, used, max, generation, age, life)
+    call('ZADD', key, nowScore, added)
+    if renewing then
+      lifeText = lifeText or string.format('%d', life + extraLife)
+      call('PEXPIRE', key, lifeText)
+    end
+    reply[k] = added
   end
   return true
 end
 
-local single = ARGV[runAt] == 'decide' and ARGV[runAt + 2] == '1'
-if single and shortcut(1, lastKey, terms) and not ARGV[nextRunAt] then return table.concat(reply) end
+if verb == 'decide' and argument == 1 and shortcut(1, lastKey, terms) and lastKey == #KEYS then
+  return table.concat(reply)
+end

@@ -27,23 +27,22 @@ local entriesRead = 0
 
 -- A generation lasts while a counter holds units, so a receipt from another one finds nothing.
 local function newGeneration(k)
-  return ARGV[2] + 0.0 + k
+  return seed + 0.0 + k
 end
 
--- The time until which to keep a key; nil to delete it. It gets a quarter of a window more than it
--- needs, so that most decisions need not renew it.
+-- The time until which to keep a key; nil to delete it.
 local function expiryOf(terms, drainedAt, blockedUntil, expiresAt)
   if blockedUntil > drainedAt then drainedAt = blockedUntil end
   if drainedAt <= now then return nil end
   if drainedAt <= expiresAt then return expiresAt end
-  return math.min(drainedAt + ceil(terms.window / 4), now + 1e14)
+  return math.min(drainedAt + ceil(terms.window * SLACK), now + 1e14)
 end
 
 -- Formatting a number is slow, and the new keys of a batch expire together.
 local lastExpiry, lastLife
 local function expire(key, expiry)
   if expiry ~= lastExpiry then
-    lastExpiry, lastLife = expiry, string.format('%.0f', expiry - now + ARGV[3])
+    lastExpiry, lastLife = expiry, string.format('%.0f', expiry - now + extraLife)
   end
   call('PEXPIRE', key, lastLife)
 end

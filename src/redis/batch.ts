@@ -53,8 +53,11 @@ function repeatsCounter(claims: readonly Claim[]): boolean {
   return false;
 }
 
-function verbOf({ change, claims }: Operation): string {
-  return change?.verb ?? (repeatsCounter(claims) ? 'decide-twice' : 'decide');
+function headingOf(first: Operation, operations: number, isLastRun: boolean): string {
+  const { change, claims, callers } = first;
+  const verb = change?.verb ?? (repeatsCounter(claims) ? 'decide-twice' : 'decide');
+  if (isLastRun && verb === 'decide' && callers.length === 1) return '';
+  return `${verb} ${operations * claims.length} ${claims.length} ${argumentOf(first)}`;
 }
 
 /** Whether a decision may become one more caller of `last`, the latest operation on its first key. */
@@ -135,13 +138,14 @@ export class Batch {
     return keys;
   }
 
-  args(now: string, extraLifeMs: string): string[] {
+  /** `clock` is what follows the seed, if the time is not Redis's own. */
+  args(clock: string): string[] {
     const { operations } = this;
-    const args = [now, String(Math.floor(Math.random() * MAX_SEED)), extraLifeMs];
+    const args = [Math.floor(Math.random() * MAX_SEED) + clock];
     for (let start = 0, end = 1; start < operations.length; start = end++) {
       const first = operations[start]!;
       while (end < operations.length && isLike(first, operations[end]!)) end++;
-      args.push(verbOf(first), String(end - start), argumentOf(first), String(first.claims.length));
+      args.push(headingOf(first, end - start, end === operations.length));
       for (const { terms } of first.claims) args.push(encodeTerms(terms));
     }
     return args;

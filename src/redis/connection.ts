@@ -145,12 +145,26 @@ export class Connection {
     }
   }
 
-  run(script: Script, keys: string[], args: string[], callback: ScriptCallback): ScriptCall {
+  /** `slot`, that of the keys, saves Cluster from working it out. */
+  run(
+    script: Script,
+    keys: string[],
+    args: string[],
+    callback: ScriptCallback,
+    slot?: number,
+  ): ScriptCall {
     const { client, keyPrefix } = this;
     if (!this.isMock) this.commandClass ??= commandClassOf(client);
     const prefixed = keyPrefix ? keys.map((key) => keyPrefix + key) : keys;
     const operands = [String(keys.length)].concat(prefixed, args);
-    return new ScriptCall(client, this.commandClass, script, operands, callback);
+    return new ScriptCall(
+      client,
+      this.commandClass,
+      script,
+      operands,
+      callback,
+      this.cluster && slot,
+    );
   }
 
   /**

@@ -4,6 +4,7 @@ import type { Script } from './scripts.js';
 export type ScriptCallback = (error: Error | undefined, reply?: unknown) => void;
 
 const PING = '*1\r\n$4\r\nping\r\n';
+const REDIRECTION = /^(MOVED|ASK|TRYAGAIN|CLUSTERDOWN) /;
 
 function isPong(reply: unknown): boolean {
   return (
@@ -21,13 +22,18 @@ export class ScriptCall {
   migrating = false;
   private cancelled = false;
 
-  /** `commandClass` is undefined for ioredis-mock. `operands` are those of EVAL after the script. */
+  /**
+   * `commandClass` is undefined for ioredis-mock. `operands` are those of EVAL after the script.
+   * With a `slot`, Cluster first sends it as it would a pipeline's command: without preparing to
+   * follow redirections, which is costly and seldom needed.
+   */
   constructor(
     private readonly client: Redis | Cluster,
     private readonly commandClass: typeof Command | undefined,
     private readonly script: Script,
     private operands: string[],
     private callback: ScriptCallback | undefined,
+    private slot: number | undefined,
   ) {
     this.send('evalsha', script.sha);
   }
@@ -38,10 +44,9 @@ export class ScriptCall {
   }
 
   private send(name: 'evalsha' | 'eval', body: string): void {
-    const [keyCount, ...rest] = this.commandClass ? [] : this.operands;
     const replied = this.commandClass
       ? this.sendOnce(this.commandClass, name, body)
-      : this.client[name](body, Number(keyCount), ...rest);
+      : this.client[name](body, Number(this.operands[0]), ...this.operands.slice(1));
     replied.then(
       (reply) => this.finish(isPong(reply) ? new Error('a reply was lost') : undefined, reply),
       (error: Error) => {
@@ -53,8 +58,9 @@ export class ScriptCall {
 
   private sendOnce(commandClass: typeof Command, name: string, body: string): Promise<unknown> {
     const replyEncoding = this.script.repliesInBytes ? null : 'utf8';
-    const command = new commandClass(name, [body], { replyEncoding });
+    const command = new commandClass(name, [], { replyEncoding });
     // The constructor would flatten and convert them, which plain strings do not need.
+    // V8 would move a literal to the old heap, where it keeps its keys from being collected.
     command.args = [body].concat(this.operands);
     let [armed, written] = [true, false];
     const toWritable: Command['toWritable'] = (socket) => {
@@ -63,6 +69,16 @@ export class ScriptCall {
       return written ? commandClass.prototype.toWritable.call(command, socket) : PING;
     };
     command.toWritable = toWritable;
+    if (this.slot !== undefined) {
+      this.client.sendCommand(command, undefined, { slot: this.slot });
+      return command.promise.catch((error: Error) => {
+        const unsent = armed;
+        armed = false;
+        if (!unsent && !(written && REDIRECTION.test(error.message))) throw error;
+        this.slot = undefined;
+        return this.sendOnce(commandClass, name, body);
+      });
+    }
     this.client.sendCommand(command);
     // Only now, since Cluster has just put its own handler there.
     const { reject } = command;

@@ -10,7 +10,7 @@ import type { Watched } from './watchdog.js';
 const MAX_OPERATIONS_IN_FLIGHT = 2048;
 const MAX_OPERATIONS_QUEUED = 250_000;
 /** Keys must not expire in real time while a test's clock stands still. */
-const INJECTED_CLOCK_EXTRA_LIFE_MS = String(24 * 3600 * 1000);
+const INJECTED_CLOCK_EXTRA_LIFE_MS = 24 * 3600 * 1000;
 
 /** Sends batches to one server, and fails them at once while it is down. */
 export class Shard {
@@ -77,17 +77,15 @@ export class Shard {
     };
     this.inFlight += size;
     watchdog.watch(watched);
-    const args = batch.args(
-      usesOwnClock ? String(options.clock()) : '',
-      options.clockIsInjected ? INJECTED_CLOCK_EXTRA_LIFE_MS : '0',
-    );
+    const extraLifeMs = options.clockIsInjected ? INJECTED_CLOCK_EXTRA_LIFE_MS : 0;
     const call: ScriptCall = connection.run(
       batch.script,
       batch.keys(layout),
-      args,
+      batch.args(usesOwnClock ? ` ${options.clock()} ${extraLifeMs}` : ''),
       (error, reply) => {
         if (watchdog.release(watched)) finish(error, reply);
       },
+      batch.slot,
     );
   }
 

@@ -22,7 +22,8 @@ describeWithRedis('the fast path', () => {
     const ended = new Promise<void>((resolve) =>
       monitor.on('monitor', (_, [command, ...args]: string[]) => {
         if (command === 'echo') resolve();
-        if (command === 'evalsha' && args.includes('decide')) keyCounts.push(Number(args[1]));
+        if (command === 'evalsha' && /:([stf]\d+|c)$/.test(args[2]))
+          keyCounts.push(Number(args[1]));
       }),
     );
     await work();
