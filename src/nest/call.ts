@@ -118,13 +118,14 @@ export class Call implements Scene {
     return this.runtime.limiter.decide(claims, signal);
   }
 
-  private obey(ruling: Ruling): void {
+  /** Rejects for a refusal: a throw through the whole stack would cost more than all the rest. */
+  private obey(ruling: Ruling): MaybePromise<void> {
     const { runtime, transport, outcome } = this;
     const response = transport.response(this.context);
     if (response) showDecision(response, ruling, runtime.options.headers);
     if (!ruling.allowed) {
       outcome?.note(Ending.refusedLater);
-      throw runtime.refusal(ruling, transport.kind === 'provider');
+      return Promise.reject(runtime.refusal(ruling, transport.kind === 'provider'));
     }
     outcome?.add(ruling);
     if (outcome && transport.kind !== 'http' && this.nextPoint === Point.afterGuards) {
@@ -168,7 +169,7 @@ export class Call implements Scene {
     );
     if (claims.length === 0) return;
     const deposit = (this.deposit = await this.ask(claims));
-    if (!deposit.allowed) this.obey(deposit);
+    if (!deposit.allowed) return this.obey(deposit);
     this.onResponseEnd(() => void deposit.settle());
   }
 }
