@@ -7,6 +7,7 @@ import {
   type Change,
   type Claim,
   type Clock,
+  type Conclusion,
   madeUpReading,
   type MaybePromise,
   NO_MARK,
@@ -19,7 +20,7 @@ const DENIED_RETRY_MS = 1000;
 
 /** A store that answers at once. */
 export interface LocalStore extends Store {
-  decide(claims: readonly Claim[]): readonly Reading[];
+  decide<T>(claims: readonly Claim[], conclude: Conclusion<T>): T;
   apply(claim: Claim, change: Change): Reading | undefined;
 }
 
@@ -45,18 +46,19 @@ export class FailoverStore implements Store {
     this.refusals = new Refusals(options.clock, options.clockIsInjected);
   }
 
-  decide(claims: readonly Claim[]): MaybePromise<readonly Reading[]> {
+  decide<T>(claims: readonly Claim[], conclude: Conclusion<T>): MaybePromise<T> {
     const now = this.options.clock();
     const replayed = this.refusals.replay(claims, now);
-    if (replayed !== undefined) return replayed;
+    if (replayed !== undefined) return conclude(claims, replayed);
     const partitions = claims.length > 1 ? this.partition(claims) : undefined;
-    if (partitions) return this.decideApart(claims, partitions, now);
+    if (partitions) {
+      return this.decideApart(claims, partitions, now).then((all) => conclude(claims, all));
+    }
     return (
       this.remote.decide(claims)?.then((readings) => {
-        if (readings === undefined) return this.standIn(claims);
-        this.refusals.record(claims, readings, now);
-        return readings;
-      }) ?? this.standIn(claims)
+        if (readings !== undefined) this.refusals.record(claims, readings, now);
+        return conclude(claims, readings ?? this.standIn(claims));
+      }) ?? conclude(claims, this.standIn(claims))
     );
   }
 
@@ -173,7 +175,10 @@ export class FailoverStore implements Store {
     if (verdicts.some((verdict, i) => verdict && !admits([claims[i]!], [verdict]))) {
       return claims.map((claim) => this.peekStandIn(claim));
     }
-    const counted = this.local.decide(claims.filter((_, i) => !verdicts[i]));
+    const counted = this.local.decide(
+      claims.filter((_, i) => !verdicts[i]),
+      (_, readings) => readings,
+    );
     let next = 0;
     return verdicts.map((verdict) => verdict ?? { ...counted[next++]!, standIn: 'memory' });
   }

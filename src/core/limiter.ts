@@ -5,10 +5,10 @@ import type { OverrideArchive, Overrides } from './overrides.js';
 import { MAX_UNITS } from './parse.js';
 import type { Rule } from './rule.js';
 import {
-  andThen,
   type Change,
   type Claim,
   type Clock,
+  type Conclusion,
   madeUpReading,
   type MaybePromise,
   type Reading,
@@ -73,7 +73,7 @@ export class Limiter {
       clockIsInjected: options.clockIsInjected,
       shared: options.archive !== undefined,
       overrides: options.overrides,
-      decide: (claims) => this.ask(claims),
+      decide: (claims) => this.ask(claims, (_, readings) => readings),
       peek: (claims) => Promise.all(claims.map((claim) => this.look(claim, 'peek'))),
       giveBack: (claims, readings) => void this.ledger.end(claims, readings, () => 0),
       onDepth: (depth) => reporter.emit({ type: 'queue', depth }),
@@ -86,14 +86,16 @@ export class Limiter {
     const declared = given.length > 1 ? withSharedNeeds(given) : given;
     if (!this.options.enabled) return new Ruling(declared, declared.map(unlimited));
     if (declared.some(waits)) {
-      return this.waitingRoom.enter(declared, signal).then((last) => this.conclude(...last));
+      return this.waitingRoom
+        .enter(declared, signal)
+        .then((last) => this.announce(this.toRuling(...last)));
     }
     const claims = this.options.overrides.applyTo(declared);
-    const startedAt = this.reporter.listeners.length > 0 ? performance.now() : undefined;
-    const readings = this.ask(claims);
-    return readings instanceof Promise
-      ? readings.then((answer: readonly Reading[]) => this.conclude(claims, answer, startedAt))
-      : this.conclude(claims, readings, startedAt);
+    if (this.reporter.listeners.length === 0) return this.ask(claims, this.toRuling);
+    const startedAt = performance.now();
+    return this.ask(claims, (_, readings) =>
+      this.announce(this.toRuling(claims, readings), performance.now() - startedAt),
+    );
   }
 
   /** For a call whose end may never be reported: lets its charges start a block after `delayMs`. */
@@ -153,30 +155,21 @@ export class Limiter {
     await this.store.close();
   }
 
-  private ask(claims: readonly Claim[]): MaybePromise<readonly Reading[]> {
-    if (!claims.some(takesSlot)) return this.store.decide(claims);
+  private ask<T>(claims: readonly Claim[], conclude: Conclusion<T>): MaybePromise<T> {
+    if (!claims.some(takesSlot)) return this.store.decide(claims, conclude);
     this.ledger.slots.renewDue();
-    return andThen(this.store.decide(claims), (readings) => {
+    return this.store.decide(claims, (_, readings) => {
       this.ledger.open(claims, readings);
-      return readings;
+      return conclude(claims, readings);
     });
   }
 
-  private conclude(
-    claims: readonly Claim[],
-    readings: readonly Reading[],
-    startedAt?: number,
-  ): Ruling {
-    const decision = new Ruling(claims, readings, this.ledger);
-    if (this.reporter.listeners.length > 0) {
-      const storeMs = startedAt === undefined ? undefined : performance.now() - startedAt;
-      this.reporter.emit({
-        type: 'decision',
-        decision,
-        keys: claims.map(({ key }) => key),
-        storeMs,
-      });
-    }
+  private readonly toRuling: Conclusion<Ruling> = (claims, readings) =>
+    new Ruling(claims, readings, this.ledger);
+
+  private announce(decision: Ruling, storeMs?: number): Ruling {
+    const keys = Ruling.claimsOf(decision).map(({ key }) => key);
+    this.reporter.emit({ type: 'decision', decision, keys, storeMs });
     return decision;
   }
 

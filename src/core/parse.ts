@@ -9,7 +9,10 @@ export function toUnits(value: unknown, least: number): number | undefined {
     typeof value === 'bigint' || (typeof value === 'string' && /^\s*\d{1,20}\s*$/.test(value))
       ? Number(value)
       : value;
-  return typeof units === 'number' && units >= least && units <= MAX_UNITS && units % 1 === 0
+  return typeof units === 'number' &&
+    units >= least &&
+    units <= MAX_UNITS &&
+    Number.isInteger(units)
     ? units
     : undefined;
 }

@@ -61,10 +61,13 @@ export type Change =
 
 export type MaybePromise<T> = T | Promise<T>;
 
+/** What becomes of a store's readings. The store applies it, which saves each call a promise. */
+export type Conclusion<T> = (claims: readonly Claim[], readings: readonly Reading[]) => T;
+
 /** Holds counters. It always answers, and carries out operations in the order they were asked. */
 export interface Store {
   /** Charges every claim or none; a shadow claim that does not fit only leaves itself out. */
-  decide(claims: readonly Claim[]): MaybePromise<readonly Reading[]>;
+  decide<T>(claims: readonly Claim[], conclude: Conclusion<T>): MaybePromise<T>;
   /** Undefined if the change could not be made. */
   apply(claim: Claim, change: Change): MaybePromise<Reading | undefined>;
   close(): MaybePromise<void>;

@@ -5,6 +5,7 @@ import {
   type Change,
   type Claim,
   type Clock,
+  type Conclusion,
   madeUpReading,
   NO_MARK,
   type Reading,
@@ -62,7 +63,7 @@ function report(
   };
 }
 
-function conclude(
+function reportDecision(
   counter: Counter,
   terms: Terms,
   now: number,
@@ -88,31 +89,8 @@ export class MemoryStore implements LocalStore {
     this.counters = new KeyTable(maxKeys, Standing.refused, clock);
   }
 
-  decide(claims: readonly Claim[]): readonly Reading[] {
-    const now = this.clock();
-    const count = claims.length;
-    if (!this.makeRoom(claims, now))
-      return claims.map(() => madeUpReading(0, FULL_RETRY_MS, 'deny'));
-    if (count === 1) {
-      const { terms } = claims[0]!;
-      const counter = this.open(claims[0]!, now, true);
-      const refused = refuses(counter, terms, now);
-      const mark = refused ? NO_MARK : this.charge(counter, terms, now, terms.cost, terms.held);
-      return [conclude(counter, terms, now, refused, mark)];
-    }
-    const counters = claims.map((claim) => this.open(claim, now, true));
-    const refusing = claims.map(({ terms }, i) => refuses(counters[i]!, terms, now));
-    const admitted = claims.every(({ terms }, i) => !refusing[i] || terms.budget.shadow);
-    const marks = claims.map(({ terms }, i) => {
-      // Of two claims on one bucket, the later sets the rate.
-      counters[i]!.refresh(terms, now, true);
-      if (!admitted || refusing[i]) return NO_MARK;
-      return this.charge(counters[i]!, terms, now, terms.cost, terms.held);
-    });
-    // Only now, since two claims may share a counter.
-    return claims.map(({ terms }, i) =>
-      conclude(counters[i]!, terms, now, refusing[i]!, marks[i]!),
-    );
+  decide<T>(claims: readonly Claim[], conclude: Conclusion<T>): T {
+    return conclude(claims, this.chargeAll(claims));
   }
 
   apply(claim: Claim, change: Change): Reading | undefined {
@@ -141,6 +119,33 @@ export class MemoryStore implements LocalStore {
 
   close(): void {
     this.counters.clear();
+  }
+
+  private chargeAll(claims: readonly Claim[]): readonly Reading[] {
+    const now = this.clock();
+    const count = claims.length;
+    if (!this.makeRoom(claims, now))
+      return claims.map(() => madeUpReading(0, FULL_RETRY_MS, 'deny'));
+    if (count === 1) {
+      const { terms } = claims[0]!;
+      const counter = this.open(claims[0]!, now, true);
+      const refused = refuses(counter, terms, now);
+      const mark = refused ? NO_MARK : this.charge(counter, terms, now, terms.cost, terms.held);
+      return [reportDecision(counter, terms, now, refused, mark)];
+    }
+    const counters = claims.map((claim) => this.open(claim, now, true));
+    const refusing = claims.map(({ terms }, i) => refuses(counters[i]!, terms, now));
+    const admitted = claims.every(({ terms }, i) => !refusing[i] || terms.budget.shadow);
+    const marks = claims.map(({ terms }, i) => {
+      // Of two claims on one bucket, the later sets the rate.
+      counters[i]!.refresh(terms, now, true);
+      if (!admitted || refusing[i]) return NO_MARK;
+      return this.charge(counters[i]!, terms, now, terms.cost, terms.held);
+    });
+    // Only now, since two claims may share a counter.
+    return claims.map(({ terms }, i) =>
+      reportDecision(counters[i]!, terms, now, refusing[i]!, marks[i]!),
+    );
   }
 
   /** False if a key is new and only blocked keys are left to forget. */
