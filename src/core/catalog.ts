@@ -93,11 +93,14 @@ export class Catalog {
   private readonly undeclared = new LRUCache<string, Listing>({ max: MAX_UNDECLARED_NAMES });
   /** By `window`, as it was given. */
   private readonly unnamed = new LRUCache<string | number, Listing>({ max: MAX_UNDECLARED_NAMES });
+  /** That of the latest call, which spares a like one the search for its name. */
+  private latest: Precedent | undefined = undefined;
 
   /** The first declaration of a name gives the settings that the name brings. */
   declare(declaration: Declaration): Rule {
     const { name, settings, folds, raw, cost, fixedKey } = declaration;
     const listing = this.declared.get(name);
+    this.latest = undefined;
     const budget = listing?.base.rule.budget ?? new Budget(name, settings, declaration.anonymous);
     budget.admit(settings, folds);
     const rule = new Rule(budget, settings, declaration.traits);
@@ -127,11 +130,12 @@ export class Catalog {
 
   /** The rule that these options describe or name. */
   resolve(options: LimitOptions): Entry {
+    if (this.latest !== undefined && follows(options, this.latest)) return this.latest.entry;
     const name = (options as LimitOptions | undefined)?.name;
     const listing =
       name === undefined ? this.unnamed.get(unnamedId(options)) : this.listingOf(name as string);
     const last = listing?.last;
-    if (last !== undefined && follows(options, last)) return last.entry;
+    if (last !== undefined && follows(options, last)) return (this.latest = last).entry;
     return within(name === undefined ? 'Rate limit' : `Rate limit ${quote(name)}`, () =>
       this.parse(options),
     );
@@ -170,7 +174,7 @@ export class Catalog {
         this.undeclared.set(budget.name, { base: entry, last: undefined });
       }
     } else if (!inherited) listing.base = entry;
-    listing.last = precedentOf(options, entry);
+    this.latest = listing.last = precedentOf(options, entry);
     return entry;
   }
 }

@@ -10,7 +10,7 @@ export interface TableEntry {
 }
 
 interface Shelf<T> {
-  readonly windowMs: number;
+  readonly budget: Budget;
   readonly entries: Map<string, T>;
 }
 
@@ -25,6 +25,8 @@ const SHORTEST_SLICE = 13;
 export class KeyTable<T extends TableEntry> {
   size = 0;
   private readonly shelves = new Map<string, Shelf<T>>();
+  /** The one used last. If it has been dropped since, it is empty. */
+  private shelf: Shelf<T> | undefined = undefined;
   private sweeper: Iterator<void> | undefined;
   private timer: NodeJS.Timeout | undefined;
   private stuckUntil = 0;
@@ -37,7 +39,8 @@ export class KeyTable<T extends TableEntry> {
   ) {}
 
   get(budget: Budget, key: string): T | undefined {
-    return this.shelves.get(budget.id)?.entries.get(key);
+    if (this.shelf?.budget !== budget) this.shelf = this.shelves.get(budget.id);
+    return this.shelf?.entries.get(key);
   }
 
   /** Makes room for `count` more entries. It may evict, so call it before holding on to any. */
@@ -57,9 +60,8 @@ export class KeyTable<T extends TableEntry> {
   /** The key must be new, and room must have been reserved. */
   add(budget: Budget, key: string, entry: T): void {
     let shelf = this.shelves.get(budget.id);
-    if (!shelf) {
-      this.shelves.set(budget.id, (shelf = { windowMs: budget.windowMs, entries: new Map() }));
-    }
+    if (!shelf) this.shelves.set(budget.id, (shelf = { budget, entries: new Map() }));
+    this.shelf = shelf;
     // The copy keeps a key that was cut from a request from holding all of that request's text.
     shelf.entries.set(key.length < SHORTEST_SLICE ? key : Buffer.from(key).toString(), entry);
     this.size++;
@@ -74,14 +76,14 @@ export class KeyTable<T extends TableEntry> {
     clearInterval(this.timer);
     this.shelves.clear();
     this.size = 0;
-    this.timer = this.sweeper = undefined;
+    this.timer = this.sweeper = this.shelf = undefined;
   }
 
   private evict(standing: number, targetSize: number, now: number): void {
-    for (const [id, { entries, windowMs }] of this.shelves) {
+    for (const [id, { entries, budget }] of this.shelves) {
       for (const [key, entry] of entries) {
         if (this.size <= targetSize) return;
-        if (entry.standingAt(now, windowMs) > standing) continue;
+        if (entry.standingAt(now, budget.windowMs) > standing) continue;
         entries.delete(key);
         this.size--;
       }
@@ -100,7 +102,7 @@ export class KeyTable<T extends TableEntry> {
     let [now, seen] = [this.clock(), 0];
     for (const [id, shelf] of this.shelves) {
       for (const [key, entry] of shelf.entries) {
-        if (entry.standingAt(now, shelf.windowMs) === Standing.expired) {
+        if (entry.standingAt(now, shelf.budget.windowMs) === Standing.expired) {
           shelf.entries.delete(key);
           this.size--;
         }
