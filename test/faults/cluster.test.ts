@@ -72,6 +72,23 @@ describeWithRedis.each(VERSIONS)('Cluster with %s', (_, Client) => {
     expect((await limiter.peek(loose)).remaining).toBe(98);
   });
 
+  it('charges once when a reply is lost', async () => {
+    const client = borrow(new Client(cluster.seeds));
+    const { limiter } = await startOn(client, { prefix: 'lost', timeout: '5s' });
+    const witness = await start({ prefix: 'lost' });
+    const remaining = async () => (await witness.limiter.peek(limit(keys[0], 10))).remaining;
+    await limiter.consume(limit(keys[0], 10));
+    const { stream } = client
+      .nodes()
+      .find(({ options }) => options.port === cluster.masters[0].port);
+    stream.pause();
+    const unanswered = limiter.consume(limit(keys[0], 10));
+    await until(async () => (await remaining()) === 8);
+    stream.destroy();
+    expect(await unanswered).toMatchObject({ allowed: true, degraded: true });
+    expect(await remaining()).toBe(8);
+  });
+
   it('degrades only the keys of a shard that is down', async () => {
     const { limiter, recovery, outages } = await start({ timeout: 400 });
     const overridesSlot = await cluster.masters[0].admin.cluster('KEYSLOT', '=overrides');
