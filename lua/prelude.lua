@@ -1,4 +1,4 @@
--- Reads a batch of operations. src/redis/scripts.ts joins this and the other files into a script.
+-- Reads what src/redis/request.ts writes. src/redis/scripts.ts joins the files into a script.
 --
 -- KEYS     the counter of every claim, in order
 -- ARGV[1]  a random number, from which new counters take their generation. Unless Redis's own time

@@ -1,5 +1,5 @@
--- The commonest decision: one more entry in a sliding window that has room and nothing to expire.
--- The new member is also its report.
+-- The commonest decision: one more entry in a sliding window that is new, or has room and nothing to
+-- expire. The new member is also its report.
 -- Redis builds a script's functions anew on every call, so a batch of these ends before the rest.
 
 -- The newest member of such a window: time, units, used, max, generation, and from that time the
@@ -10,9 +10,8 @@ local nowScore = '-' .. nowText
 
 function shortcut(first, last, terms)
   local window, max, cost, following = terms.window, terms.max, terms.cost, terms.following
-  if terms.kind ~= 's' or max > EXACT_UP_TO or window > 2 ^ 30 or cost == 0 or terms.held > 0 or struct.isText then
-    return false
-  end
+  local fitsBrief = max <= EXACT_UP_TO and window <= 2 ^ 30 and terms.held == 0
+  if terms.kind ~= 's' or not fitsBrief or cost == 0 or struct.isText then return false end
   local KEYS, call, try, pack, unpackRecord = KEYS, redis.call, redis.pcall, struct.pack, struct.unpack
   local lifeText
   for k = first, last, terms.span do
@@ -27,7 +26,9 @@ function shortcut(first, last, terms)
       local gap = now - time
       simple, used, age, life = gap > 0 and units > 0, used + cost, age + gap, life - gap
     end
-    if not (simple and used <= max and age < window and (not following or shortcut(k + 1, k + 1, following))) then
+    if not (simple and used <= max and age < window
+      and (not following or shortcut(k + 1, k + 1, following)))
+    then
       -- The full step takes over, and need not read again.
       terms.members = members
       return false

@@ -3,6 +3,7 @@ import type { Batch } from './batch.js';
 import { Breaker } from './breaker.js';
 import type { Link } from './link.js';
 import { isReply } from './reply.js';
+import { argsOf } from './request.js';
 import type { ScriptCall } from './script-call.js';
 import type { Watched } from './watchdog.js';
 
@@ -81,7 +82,7 @@ export class Shard {
     const call: ScriptCall = connection.run(
       batch.script,
       batch.keys(layout),
-      batch.args(usesOwnClock ? ` ${options.clock()} ${extraLifeMs}` : ''),
+      argsOf(batch.operations, usesOwnClock ? ` ${options.clock()} ${extraLifeMs}` : ''),
       (error, reply) => {
         if (watchdog.release(watched)) finish(error, reply);
       },
