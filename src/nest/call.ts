@@ -66,7 +66,8 @@ export class Call implements Scene {
     while (this.nextPoint <= point) {
       const rules = this.stages[this.nextPoint++]!;
       const decided = rules.length > 0 ? this.decide(rules) : undefined;
-      if (decided) return decided.then(() => this.advance(point));
+      if (decided)
+        return this.nextPoint > point ? decided : decided.then(() => this.advance(point));
     }
   }
 
