@@ -3,7 +3,7 @@ import { createHistogram } from 'node:perf_hooks';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { health, setUp } from './contenders.js';
 
-const CALLS_PER_SAMPLE = 256;
+const CALLS_PER_SAMPLE = 61;
 
 const settings = JSON.parse(process.argv[2]);
 const keys = Array.from({ length: settings.keys }, (_, i) => `user-${i}`);

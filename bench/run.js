@@ -1,4 +1,4 @@
-// Usage: node bench/run.js [--rounds 7] [--all] [--chart file.svg] [part of a workload's name …]
+// Usage: node bench/run.js [--rounds N] [--all] [--chart file.svg] [part of a workload's name …]
 // Every contender keeps running in a process of its own, and they take turns for short rounds.
 // A ratio is the median of the per-round ratios, which cancels the drift of the machine.
 import { fork, spawnSync } from 'node:child_process';
@@ -12,11 +12,13 @@ import { drawChart } from './chart.js';
 import { load } from './load.js';
 import { WORKLOADS } from './workloads.js';
 
-const ROUND_MS = 400;
+const [WARM_UP_MS, ROUND_MS] = [400, 130];
+/** The machine's speed drifts within seconds, so rounds are many. Those of wrk take a second. */
+const ROUNDS = { 'caller.js': 21, 'server.js': 11, 'boot.js': 11 };
 const { values, positionals } = parseArgs({
   allowPositionals: true,
   options: {
-    rounds: { type: 'string', default: '7' },
+    rounds: { type: 'string' },
     all: { type: 'boolean' },
     chart: { type: 'string' },
   },
@@ -57,7 +59,7 @@ async function cpuSeconds(servers) {
   return times.reduce((sum, [, seconds]) => sum + Number(seconds), 0);
 }
 
-async function playRound({ process, settings }, servers) {
+async function playRound({ process, settings }, servers, ms = ROUND_MS) {
   const cpuBefore = await cpuSeconds(servers);
   let round;
   if (process.port) {
@@ -65,7 +67,7 @@ async function playRound({ process, settings }, servers) {
     const { outages, heapMb } = await process.ask('report');
     const valid = outages === 0 && refused === (settings.flood && !settings.bare ? calls : 0);
     round = { calls, rate: calls / seconds, p99Ms, heapMb, valid };
-  } else round = await process.ask(ROUND_MS);
+  } else round = await process.ask(ms);
   return { ...round, cpuUs: (((await cpuSeconds(servers)) - cpuBefore) * 1e6) / round.calls };
 }
 
@@ -83,8 +85,8 @@ async function play({ settings: shared, ours, rivals, also }) {
         rounds: [],
       });
     }
-    for (const player of players) await playRound(player, servers);
-    for (let round = 0; round < Number(values.rounds); round++) {
+    for (const player of players) await playRound(player, servers, WARM_UP_MS);
+    for (let round = 0; round < Number(values.rounds ?? ROUNDS[shared.program]); round++) {
       for (const player of round % 2 ? players.toReversed() : players) {
         player.rounds.push(await playRound(player, servers));
       }
