@@ -3,6 +3,7 @@ import { createHistogram } from 'node:perf_hooks';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { health, setUp } from './contenders.js';
 
+/** A prime, so that samples do not keep to one place in a batch. */
 const CALLS_PER_SAMPLE = 61;
 
 const settings = JSON.parse(process.argv[2]);

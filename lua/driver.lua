@@ -6,12 +6,13 @@ while true do
   judge, receipt = apply, nil
   local calls = 0
   if verb == 'decide' or verb == 'decide-twice' then
-    judge, calls = decide, argument + 0.0
+    judge, calls = decide, argument
   elseif verb == 'amend' or verb == 'renew' then
     local mark, generation, final = string.match(argument, '(%S+) (%S+) (%S+)')
     receipt = { mark = mark + 0.0, generation = generation + 0.0, change = final - terms.cost }
   end
 
+  -- What only the full step needs is added here, which keeps the shortcut's tables small.
   local single, each = verb == 'decide' and calls == 1, terms
   while each do
     each.step, each.deciding, each.need, each.block =

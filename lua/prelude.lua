@@ -39,6 +39,11 @@ else
 end
 local now = nowText + 0.0
 
+-- A generation lasts while a counter holds units, so a receipt from another one finds nothing.
+local function newGeneration(k)
+  return seed + 0.0 + k
+end
+
 -- A key lives this share of a window longer than it needs, so that most decisions need not renew it.
 local SLACK = 0.25
 

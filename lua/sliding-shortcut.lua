@@ -19,7 +19,7 @@ function shortcut(first, last, terms)
     local members = try('ZRANGE', key, '0', '0')
     local newest, simple, used, generation, age, life = members[1], false, cost, nil, 0, 0
     if not newest then
-      simple, generation = not members.err, seed + k
+      simple, generation = not members.err, newGeneration(k)
     elseif #newest == BRIEF_SIZE then
       local time, units, _
       time, units, used, _, generation, age, life = unpackRecord(BRIEF, newest)

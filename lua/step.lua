@@ -25,11 +25,6 @@ local marks
 -- Log entries read so far. The driver stops early rather than hold Redis for long.
 local entriesRead = 0
 
--- A generation lasts while a counter holds units, so a receipt from another one finds nothing.
-local function newGeneration(k)
-  return seed + 0.0 + k
-end
-
 -- The time until which to keep a key; nil to delete it.
 local function expiryOf(terms, drainedAt, blockedUntil, expiresAt)
   if blockedUntil > drainedAt then drainedAt = blockedUntil end

@@ -8,6 +8,7 @@ import {
   type Claim,
   type Clock,
   type Conclusion,
+  keepReadings,
   madeUpReading,
   type MaybePromise,
   NO_MARK,
@@ -177,7 +178,7 @@ export class FailoverStore implements Store {
     }
     const counted = this.local.decide(
       claims.filter((_, i) => !verdicts[i]),
-      (_, readings) => readings,
+      keepReadings,
     );
     let next = 0;
     return verdicts.map((verdict) => verdict ?? { ...counted[next++]!, standIn: 'memory' });

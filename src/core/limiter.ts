@@ -9,6 +9,7 @@ import {
   type Claim,
   type Clock,
   type Conclusion,
+  keepReadings,
   madeUpReading,
   type MaybePromise,
   type Reading,
@@ -73,7 +74,7 @@ export class Limiter {
       clockIsInjected: options.clockIsInjected,
       shared: options.archive !== undefined,
       overrides: options.overrides,
-      decide: (claims) => this.ask(claims, (_, readings) => readings),
+      decide: (claims) => this.ask(claims, keepReadings),
       peek: (claims) => Promise.all(claims.map((claim) => this.look(claim, 'peek'))),
       giveBack: (claims, readings) => void this.ledger.end(claims, readings, () => 0),
       onDepth: (depth) => reporter.emit({ type: 'queue', depth }),
@@ -86,16 +87,12 @@ export class Limiter {
     const declared = given.length > 1 ? withSharedNeeds(given) : given;
     if (!this.options.enabled) return new Ruling(declared, declared.map(unlimited));
     if (declared.some(waits)) {
-      return this.waitingRoom
-        .enter(declared, signal)
-        .then((last) => this.announce(this.toRuling(...last)));
+      return this.waitingRoom.enter(declared, signal).then((last) => this.conclude(...last));
     }
     const claims = this.options.overrides.applyTo(declared);
-    if (this.reporter.listeners.length === 0) return this.ask(claims, this.toRuling);
+    if (this.reporter.listeners.length === 0) return this.ask(claims, this.conclude);
     const startedAt = performance.now();
-    return this.ask(claims, (_, readings) =>
-      this.announce(this.toRuling(claims, readings), performance.now() - startedAt),
-    );
+    return this.ask(claims, (_, readings) => this.conclude(claims, readings, startedAt));
   }
 
   /** For a call whose end may never be reported: lets its charges start a block after `delayMs`. */
@@ -164,14 +161,23 @@ export class Limiter {
     });
   }
 
-  private readonly toRuling: Conclusion<Ruling> = (claims, readings) =>
-    new Ruling(claims, readings, this.ledger);
-
-  private announce(decision: Ruling, storeMs?: number): Ruling {
-    const keys = Ruling.claimsOf(decision).map(({ key }) => key);
-    this.reporter.emit({ type: 'decision', decision, keys, storeMs });
+  private readonly conclude = (
+    claims: readonly Claim[],
+    readings: readonly Reading[],
+    startedAt?: number,
+  ): Ruling => {
+    const decision = new Ruling(claims, readings, this.ledger);
+    if (this.reporter.listeners.length > 0) {
+      const storeMs = startedAt === undefined ? undefined : performance.now() - startedAt;
+      this.reporter.emit({
+        type: 'decision',
+        decision,
+        keys: claims.map(({ key }) => key),
+        storeMs,
+      });
+    }
     return decision;
-  }
+  };
 
   private async look(claim: Claim, verb: 'peek' | 'recall'): Promise<Reading> {
     if (!this.options.enabled) return unlimited(claim);

@@ -64,6 +64,8 @@ export type MaybePromise<T> = T | Promise<T>;
 /** What becomes of a store's readings. The store applies it, which saves each call a promise. */
 export type Conclusion<T> = (claims: readonly Claim[], readings: readonly Reading[]) => T;
 
+export const keepReadings: Conclusion<readonly Reading[]> = (_, readings) => readings;
+
 /** Holds counters. It always answers, and carries out operations in the order they were asked. */
 export interface Store {
   /** Charges every claim or none; a shadow claim that does not fit only leaves itself out. */

@@ -80,9 +80,12 @@ export class ClaimReader {
   private keyOf(bound: BoundRule, values: readonly unknown[], scene: Scene): string {
     if (values.length === 0) return this.addressOf(scene) ?? EVERYONE;
     const { rule, parsed } = bound;
-    const encode = (value: unknown, i: number): string =>
-      encodeKey(value, rule.budget.folds[i]) ?? this.standIn(bound, parsed.key[i]!, scene);
-    return values.length === 1 ? encode(values[0], 0) : joinKeys(values.map(encode));
+    return joinKeys(
+      values.map(
+        (value, i) =>
+          encodeKey(value, rule.budget.folds[i]) ?? this.standIn(bound, parsed.key[i]!, scene),
+      ),
+    );
   }
 
   /** The address, in the place of a key value that is missing. */

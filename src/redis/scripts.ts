@@ -27,7 +27,7 @@ export const WRITE_OVERRIDE = scriptOf(files['overrides.lua']);
 export const KIND_BITS: Record<CounterKind, number> = { s: 1, t: 2, f: 4 };
 
 /** By the sum of their `KIND_BITS`. Redis rebuilds a script's functions on every call. */
-export const DRIVERS = Array.from({ length: 2 * KIND_BITS.f }, (_, kinds) => {
+export const DRIVERS = Array.from({ length: 2 ** Object.keys(KIND_BITS).length }, (_, kinds) => {
   const only = (kind: CounterKind, source: string): string =>
     kinds & KIND_BITS[kind] ? source : '';
   const source = [
