@@ -1,10 +1,10 @@
-export type { Decision, LimitStatus, RefusalReason } from './core/decision.js';
-export type { Duration } from './core/duration.js';
-export { RateLimitConfigError } from './core/errors.js';
-export type { RateLimitEvent } from './core/events.js';
+export type { Decision, LimitStatus, RefusalReason } from './core/model/decision.js';
+export type { Duration } from './core/input/duration.js';
+export { RateLimitConfigError } from './core/input/errors.js';
+export type { RateLimitEvent } from './core/model/events.js';
 export { StoreUnavailableError } from './core/limiter.js';
 export { RateLimit, SkipRateLimit } from './nest/decorators.js';
-export { RateLimitException } from './nest/exceptions.js';
+export { RateLimitException } from './nest/transports/exceptions.js';
 export type { RateLimitModuleOptions } from './nest/module-options.js';
 export { RateLimitExceptionFilter } from './nest/rate-limit.filter.js';
 export { RateLimitGuard } from './nest/rate-limit.guard.js';
@@ -17,4 +17,4 @@ export {
   type ContextReader,
   type RateLimitDecorator,
   type RateLimitRule,
-} from './nest/rule-options.js';
+} from './nest/rules/rule-options.js';

@@ -1,6 +1,6 @@
 import type { CanActivate, ModuleMetadata, Type } from '@nestjs/common';
-import { quote, RateLimitConfigError } from '../core/errors.js';
-import { checkOptionNames } from '../core/parse.js';
+import { quote, RateLimitConfigError } from '../core/input/errors.js';
+import { checkOptionNames } from '../core/input/parse.js';
 
 export interface RateLimitAdminOptions {
   /** Where the page is served, after the app's global prefix. Default `'rate-limits'`. */

@@ -1,5 +1,5 @@
 import { type DynamicModule, Module } from '@nestjs/common';
-import { RateLimitConfigError, within } from '../core/errors.js';
+import { RateLimitConfigError, within } from '../core/input/errors.js';
 import { Runtime } from '../nest/runtime.js';
 import { parseAdminOptions, type RateLimitAdminOptions } from './admin-options.js';
 import { createController, matchTrailingSlash } from './admin.controller.js';

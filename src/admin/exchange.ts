@@ -1,5 +1,5 @@
 import { HttpException, HttpStatus } from '@nestjs/common';
-import { BadInputError, quote, RateLimitConfigError } from '../core/errors.js';
+import { BadInputError, quote, RateLimitConfigError } from '../core/input/errors.js';
 import { StoreUnavailableError } from '../core/limiter.js';
 import { type HttpRequest, type HttpResponse, setHeader } from '../nest/transports/transport.js';
 

@@ -1,4 +1,4 @@
-import { EVERYONE, hashText } from '../core/key.js';
+import { EVERYONE, hashText } from '../core/model/key.js';
 
 const DOTS = '••••';
 const ADDRESS = 'ip=';

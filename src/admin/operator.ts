@@ -1,11 +1,11 @@
 import { NotFoundException } from '@nestjs/common';
 import { LRUCache } from 'lru-cache';
-import type { Entry } from '../core/catalog.js';
-import { formatDuration, parseRuleDuration } from '../core/duration.js';
-import { BadInputError, quote, within } from '../core/errors.js';
-import type { Override } from '../core/overrides.js';
-import { checkOptionNames, parseUnits } from '../core/parse.js';
-import { parseName } from '../core/settings.js';
+import type { Entry } from '../core/catalog/catalog.js';
+import { formatDuration, parseRuleDuration } from '../core/input/duration.js';
+import { BadInputError, quote, within } from '../core/input/errors.js';
+import type { Override } from '../core/catalog/overrides.js';
+import { checkOptionNames, parseUnits } from '../core/input/parse.js';
+import { parseName } from '../core/model/settings.js';
 import type { Runtime } from '../nest/runtime.js';
 import { idOf, maskKey } from './masking.js';
 import { describeRules } from './rule-views.js';

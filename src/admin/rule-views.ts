@@ -1,14 +1,14 @@
 import { RequestMethod } from '@nestjs/common';
-import type { Entry } from '../core/catalog.js';
-import { formatDuration } from '../core/duration.js';
-import type { ParsedRule } from '../nest/parsed-rule.js';
-import type { Plan } from '../nest/plan.js';
-import type { Site } from '../nest/site.js';
-import type { Source } from '../nest/sources.js';
+import type { Entry } from '../core/catalog/catalog.js';
+import { formatDuration } from '../core/input/duration.js';
+import type { ParsedRule } from '../nest/rules/parsed-rule.js';
+import type { Plan } from '../nest/rules/plan.js';
+import type { Site } from '../nest/rules/site.js';
+import type { Source } from '../nest/rules/sources.js';
 
 /** A global rule may apply to thousands. */
 const MAX_SITES_SHOWN = 20;
-/** By `Point`. */
+/** By `Stage`. */
 const POINT_NAMES = ['before guards', 'after guards', 'at method entry'];
 
 interface Use {

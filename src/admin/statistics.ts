@@ -1,7 +1,7 @@
 import { clearInterval, setInterval } from 'node:timers';
 import type { BeforeApplicationShutdown, OnModuleInit } from '@nestjs/common';
-import { type Outcome, outcomeOf, type RateLimitEvent } from '../core/events.js';
-import type { Clock } from '../core/store.js';
+import { type Outcome, outcomeOf, type RateLimitEvent } from '../core/model/events.js';
+import type { Clock } from '../core/model/store.js';
 import type { Runtime } from '../nest/runtime.js';
 import { FleetHistory } from './fleet-history.js';
 import { CAPACITIES, History, type Kind, MINUTE_MS, MINUTES, minutesAt } from './history.js';

@@ -1,5 +1,5 @@
-import { Standing, type TableEntry } from '../core/key-table.js';
-import type { Terms } from '../core/store.js';
+import { EvictionPriority, type TableEntry } from '../core/stores/key-table.js';
+import type { Quota } from '../core/model/store.js';
 
 const STANDING_BITS = 3;
 
@@ -12,7 +12,7 @@ export abstract class Counter implements TableEntry {
   /** The `max` of the last charge. */
   max = 0;
   /** `generation` and `standing` in one small integer. */
-  private state = Standing.expired;
+  private state = EvictionPriority.expired;
   /** What only rules with `block` need. */
   private blocking: { pending: number; until: number | undefined } | undefined = undefined;
 
@@ -53,15 +53,17 @@ export abstract class Counter implements TableEntry {
     else if (until !== undefined) this.blocking = { pending: 0, until };
   }
 
-  standingAt(now: number, windowMs: number): number {
-    if (this.blockedUntil !== undefined && this.blockedUntil > now) return Standing.blocked;
-    return this.used > 0 && this.drainedAt(windowMs) > now ? this.standing : Standing.expired;
+  priorityAt(now: number, windowMs: number): number {
+    if (this.blockedUntil !== undefined && this.blockedUntil > now) return EvictionPriority.blocked;
+    return this.used > 0 && this.drainedAt(windowMs) > now
+      ? this.standing
+      : EvictionPriority.expired;
   }
 
-  abstract refresh(terms: Terms, now: number, deciding: boolean): void;
-  abstract wait(terms: Terms, now: number, excess: number): number;
-  abstract reset(terms: Terms, now: number): number;
-  abstract charge(terms: Terms, now: number, units: number, held: number): number;
-  abstract amend(terms: Terms, mark: number, change: number): boolean;
+  abstract refresh(quota: Quota, now: number, deciding: boolean): void;
+  abstract wait(quota: Quota, now: number, excess: number): number;
+  abstract reset(quota: Quota, now: number): number;
+  abstract charge(quota: Quota, now: number, units: number, held: number): number;
+  abstract amend(quota: Quota, chargeId: number, change: number): boolean;
   protected abstract drainedAt(windowMs: number): number;
 }

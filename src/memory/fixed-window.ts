@@ -1,31 +1,31 @@
-import type { Terms } from '../core/store.js';
+import type { Quota } from '../core/model/store.js';
 import { Counter } from './counter.js';
 
 /** The twin of lua/fixed-window.lua. */
 export class FixedWindow extends Counter {
   private endsAt = 0;
 
-  refresh({ budget: { windowMs } }: Terms, now: number): void {
+  refresh({ budget: { windowMs } }: Quota, now: number): void {
     if (this.used > 0 && now < this.endsAt) return;
     this.endsAt = (Math.floor(now / windowMs) + 1) * windowMs;
     this.used = this.pending = 0;
   }
 
-  wait(_terms: Terms, now: number): number {
+  wait(_terms: Quota, now: number): number {
     return this.endsAt - now;
   }
 
-  reset(terms: Terms, now: number): number {
-    return this.wait(terms, now);
+  reset(quota: Quota, now: number): number {
+    return this.wait(quota, now);
   }
 
-  charge(_terms: Terms, _now: number, units: number, held: number): number {
+  charge(_terms: Quota, _now: number, units: number, held: number): number {
     this.used += units;
     this.pending += held;
     return 0;
   }
 
-  amend({ held }: Terms, _mark: number, change: number): boolean {
+  amend({ held }: Quota, _mark: number, change: number): boolean {
     this.used = Math.max(0, this.used + change);
     this.pending = Math.max(0, this.pending - held);
     return true;

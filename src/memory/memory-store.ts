@@ -1,17 +1,17 @@
-import type { LocalStore } from '../core/failover-store.js';
-import { KeyTable, Standing } from '../core/key-table.js';
+import type { LocalStore } from '../core/stores/failover-store.js';
+import { KeyTable, EvictionPriority } from '../core/stores/key-table.js';
 import {
   canEverFit,
   type Change,
   type Claim,
   type Clock,
   type Conclusion,
-  madeUpReading,
-  NO_MARK,
-  type Reading,
+  syntheticState,
+  NO_CHARGE,
+  type CounterState,
   type Receipt,
-  type Terms,
-} from '../core/store.js';
+  type Quota,
+} from '../core/model/store.js';
 import type { Counter } from './counter.js';
 import { FixedWindow } from './fixed-window.js';
 import { SlidingWindow } from './sliding-window.js';
@@ -22,7 +22,7 @@ const FULL_RETRY_MS = 1000;
 /** Keeps a generation small enough to need no heap of its own. */
 const GENERATIONS = 2 ** 27;
 
-function fits(counter: Counter, { capacity, need }: Terms): boolean {
+function fits(counter: Counter, { capacity, need }: Quota): boolean {
   return capacity > 0 && (need === 0 || counter.used + need <= capacity);
 }
 
@@ -30,51 +30,51 @@ function blockedMsOf({ blockedUntil }: Counter, now: number): number {
   return blockedUntil !== undefined && blockedUntil > now ? blockedUntil - now : 0;
 }
 
-function refuses(counter: Counter, terms: Terms, now: number): boolean {
-  return blockedMsOf(counter, now) > 0 || !fits(counter, terms);
+function refuses(counter: Counter, quota: Quota, now: number): boolean {
+  return blockedMsOf(counter, now) > 0 || !fits(counter, quota);
 }
 
-function startBlock(counter: Counter, terms: Terms, now: number): void {
-  const { blockMs, need, capacity } = terms;
+function startBlock(counter: Counter, quota: Quota, now: number): void {
+  const { blockMs, need, capacity } = quota;
   if (blockMs === 0 || counter.blockedUntil !== undefined || need === 0 || need > capacity) return;
   if (counter.used - counter.pending + need > capacity) counter.blockedUntil = now + blockMs;
 }
 
 function report(
   counter: Counter,
-  terms: Terms,
+  quota: Quota,
   now: number,
   refused: boolean,
-  mark: number,
-): Reading {
+  chargeId: number,
+): CounterState {
   let waitMs = 0;
-  if (refused && !fits(counter, terms)) {
-    const excess = counter.used + terms.need - terms.capacity;
-    waitMs = canEverFit(terms) ? counter.wait(terms, now, excess) : Infinity;
+  if (refused && !fits(counter, quota)) {
+    const excess = counter.used + quota.need - quota.capacity;
+    waitMs = canEverFit(quota) ? counter.wait(quota, now, excess) : Infinity;
   }
   return {
-    room: terms.capacity - counter.used,
-    resetMs: counter.reset(terms, now),
+    remaining: quota.capacity - counter.used,
+    resetMs: counter.reset(quota, now),
     waitMs,
     blockedMs: blockedMsOf(counter, now),
-    mark,
+    chargeId,
     generation: counter.generation,
-    standIn: undefined,
+    fallback: undefined,
   };
 }
 
 function reportDecision(
   counter: Counter,
-  terms: Terms,
+  quota: Quota,
   now: number,
   refused: boolean,
-  mark: number,
-): Reading {
+  chargeId: number,
+): CounterState {
   if (refused) {
-    counter.standing = Standing.refused;
-    startBlock(counter, terms, now);
+    counter.standing = EvictionPriority.refused;
+    startBlock(counter, quota, now);
   }
-  return report(counter, terms, now, refused, mark);
+  return report(counter, quota, now, refused, chargeId);
 }
 
 /** The twin of lua/judges.lua, for one process. */
@@ -86,65 +86,69 @@ export class MemoryStore implements LocalStore {
     maxKeys: number,
     private readonly clock: Clock,
   ) {
-    this.counters = new KeyTable(maxKeys, Standing.refused, clock);
+    this.counters = new KeyTable(maxKeys, EvictionPriority.refused, clock);
   }
 
   decide<T>(claims: readonly Claim[], conclude: Conclusion<T>): T {
     return conclude(claims, this.chargeAll(claims));
   }
 
-  apply(claim: Claim, change: Change): Reading | undefined {
+  apply(claim: Claim, change: Change): CounterState | undefined {
     const now = this.clock();
-    const { terms, key } = claim;
-    if (change.verb === 'reset') this.counters.delete(terms.budget, key);
+    const { quota, key } = claim;
+    if (change.verb === 'reset') this.counters.delete(quota.budget, key);
     const writing = 'ms' in change || 'receipt' in change;
     if (writing && !this.makeRoom([claim], now)) return undefined;
     const counter = this.open(claim, now, false, writing);
-    let mark = NO_MARK;
+    let chargeId = NO_CHARGE;
     if (change.verb === 'block') counter.blockedUntil = now + change.ms;
     else if ('receipt' in change) {
       const { receipt, final } = change;
-      const found = this.amend(counter, terms, receipt, final - terms.cost);
+      const found = this.amend(counter, quota, receipt, final - quota.cost);
       if (change.verb === 'amend') {
-        if (!found && final > terms.cost) this.charge(counter, terms, now, final - terms.cost, 0);
-      } else if (found || receipt.mark === NO_MARK || receipt.mark + terms.budget.windowMs <= now) {
-        mark = this.charge(counter, terms, now, terms.cost, 0);
+        if (!found && final > quota.cost) this.charge(counter, quota, now, final - quota.cost, 0);
+      } else if (
+        found ||
+        receipt.chargeId === NO_CHARGE ||
+        receipt.chargeId + quota.budget.windowMs <= now
+      ) {
+        chargeId = this.charge(counter, quota, now, quota.cost, 0);
       }
     }
-    const reading = report(counter, terms, now, true, mark);
-    return change.verb === 'recall'
-      ? { ...reading, lastMax: counter.used && counter.max }
-      : reading;
+    const state = report(counter, quota, now, true, chargeId);
+    return change.verb === 'recall' ? { ...state, lastMax: counter.used && counter.max } : state;
   }
 
   close(): void {
     this.counters.clear();
   }
 
-  private chargeAll(claims: readonly Claim[]): readonly Reading[] {
+  private chargeAll(claims: readonly Claim[]): readonly CounterState[] {
     const now = this.clock();
     const count = claims.length;
     if (!this.makeRoom(claims, now))
-      return claims.map(() => madeUpReading(0, FULL_RETRY_MS, 'deny'));
+      return claims.map(() => syntheticState(0, FULL_RETRY_MS, 'deny'));
     if (count === 1) {
-      const { terms } = claims[0]!;
+      const { quota } = claims[0]!;
       const counter = this.open(claims[0]!, now, true);
-      const refused = refuses(counter, terms, now);
-      const mark = refused ? NO_MARK : this.charge(counter, terms, now, terms.cost, terms.held);
-      return [reportDecision(counter, terms, now, refused, mark)];
+      const refused = refuses(counter, quota, now);
+      const chargeId = refused
+        ? NO_CHARGE
+        : this.charge(counter, quota, now, quota.cost, quota.held);
+      return [reportDecision(counter, quota, now, refused, chargeId)];
     }
     const counters = claims.map((claim) => this.open(claim, now, true));
-    const refusing = claims.map(({ terms }, i) => refuses(counters[i]!, terms, now));
-    const admitted = claims.every(({ terms }, i) => !refusing[i] || terms.budget.shadow);
-    const marks = claims.map(({ terms }, i) => {
+    const refusing = claims.map(({ quota }, i) => refuses(counters[i]!, quota, now));
+    const admitted = claims.every(({ quota }, i) => !refusing[i] || quota.budget.shadow);
+    const chargeIds = claims.map(({ quota }, i) => {
       // Of two claims on one bucket, the later sets the rate.
-      counters[i]!.refresh(terms, now, true);
-      if (!admitted || refusing[i]) return NO_MARK;
-      return this.charge(counters[i]!, terms, now, terms.cost, terms.held);
+      counters[i]!.refresh(quota, now, true);
+      if (!admitted || refusing[i]) return NO_CHARGE;
+      return this.charge(counters[i]!, quota, now, quota.cost, quota.held);
     });
     // Only now, since two claims may share a counter.
-    return claims.map(({ terms }, i) =>
-      reportDecision(counters[i]!, terms, now, refusing[i]!, marks[i]!),
+    return claims.map(({ quota }, i) =>
+      reportDecision(counters[i]!, quota, now, refusing[i]!, chargeIds[i]!),
     );
   }
 
@@ -152,36 +156,38 @@ export class MemoryStore implements LocalStore {
   private makeRoom(claims: readonly Claim[], now: number): boolean {
     const { counters } = this;
     if (counters.size + claims.length <= counters.maxSize) return true;
-    const known = claims.every(({ terms, key }) => counters.get(terms.budget, key));
+    const known = claims.every(({ quota, key }) => counters.get(quota.budget, key));
     return known || counters.reserve(claims.length, now);
   }
 
-  private open({ terms, key }: Claim, now: number, deciding: boolean, keep = true): Counter {
-    let counter = this.counters.get(terms.budget, key);
+  private open({ quota, key }: Claim, now: number, deciding: boolean, keep = true): Counter {
+    let counter = this.counters.get(quota.budget, key);
     if (counter === undefined) {
-      counter = new COUNTERS[terms.budget.kind]();
-      if (keep) this.counters.add(terms.budget, key, counter);
+      counter = new COUNTERS[quota.budget.kind]();
+      if (keep) this.counters.add(quota.budget, key, counter);
     }
-    counter.refresh(terms, now, deciding);
+    counter.refresh(quota, now, deciding);
     return counter;
   }
 
-  private charge(counter: Counter, terms: Terms, now: number, units: number, held: number): number {
-    if (units === 0) return NO_MARK;
+  private charge(counter: Counter, quota: Quota, now: number, units: number, held: number): number {
+    if (units === 0) return NO_CHARGE;
     const fresh = counter.used === 0;
     if (fresh) counter.generation = this.generation = (this.generation + 1) % GENERATIONS;
     if (blockedMsOf(counter, now) === 0) counter.blockedUntil = undefined;
-    counter.max = terms.max;
-    const mark = counter.charge(terms, now, units, held);
+    counter.max = quota.max;
+    const chargeId = counter.charge(quota, now, units, held);
     // Forgetting a held slot would let one call too many run.
-    if (counter.used >= terms.capacity || terms.budget.algorithm === 'concurrency') {
-      counter.standing = Standing.exhausted;
-    } else counter.standing = fresh ? Standing.idle : Standing.active;
-    return mark;
+    if (counter.used >= quota.capacity || quota.budget.algorithm === 'concurrency') {
+      counter.standing = EvictionPriority.exhausted;
+    } else counter.standing = fresh ? EvictionPriority.idle : EvictionPriority.active;
+    return chargeId;
   }
 
-  private amend(counter: Counter, terms: Terms, receipt: Receipt, change: number): boolean {
+  private amend(counter: Counter, quota: Quota, receipt: Receipt, change: number): boolean {
     const current = counter.used > 0 && counter.generation === receipt.generation;
-    return current && receipt.mark !== NO_MARK && counter.amend(terms, receipt.mark, change);
+    return (
+      current && receipt.chargeId !== NO_CHARGE && counter.amend(quota, receipt.chargeId, change)
+    );
   }
 }

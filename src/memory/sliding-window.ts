@@ -1,4 +1,4 @@
-import type { Terms } from '../core/store.js';
+import type { Quota } from '../core/model/store.js';
 import { Counter } from './counter.js';
 
 const EXACT_UP_TO = 1000;
@@ -11,7 +11,7 @@ export class SlidingWindow extends Counter {
   /** Undefined while there is at most one entry, which is then `oldest`, `used` and `pending`. */
   private log: number[] | undefined = undefined;
 
-  refresh({ budget }: Terms, now: number): void {
+  refresh({ budget }: Quota, now: number): void {
     const cutoff = now - budget.windowMs;
     if (this.used === 0 || this.oldest > cutoff) return;
     const { log } = this;
@@ -24,7 +24,7 @@ export class SlidingWindow extends Counter {
     this.oldest = log[0]!;
   }
 
-  wait({ budget }: Terms, now: number, excess: number): number {
+  wait({ budget }: Quota, now: number, excess: number): number {
     const { log } = this;
     let index = 0;
     if (log !== undefined) {
@@ -34,11 +34,11 @@ export class SlidingWindow extends Counter {
     return (log?.[index] ?? this.oldest) + budget.windowMs - now;
   }
 
-  reset({ budget }: Terms, now: number): number {
+  reset({ budget }: Quota, now: number): number {
     return this.used > 0 ? this.oldest + budget.windowMs - now : 0;
   }
 
-  charge({ budget, max }: Terms, now: number, units: number, held: number): number {
+  charge({ budget, max }: Quota, now: number, units: number, held: number): number {
     const grid = max > EXACT_UP_TO ? Math.ceil(budget.windowMs / 1000) : 1;
     let time = Math.ceil(now / grid) * grid;
     const { log } = this;
@@ -63,7 +63,7 @@ export class SlidingWindow extends Counter {
     return time;
   }
 
-  amend({ held }: Terms, time: number, change: number): boolean {
+  amend({ held }: Quota, time: number, change: number): boolean {
     const { log } = this;
     if (log === undefined) {
       if (time !== this.oldest) return false;

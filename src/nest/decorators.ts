@@ -1,10 +1,10 @@
 import { Inject, Optional, type Type, UseGuards } from '@nestjs/common';
-import { RateLimitConfigError } from '../core/errors.js';
-import { APP, AppHandle } from './app-handle.js';
-import { declare, type Declared, type Method } from './declarations.js';
-import { limitProviderMethod } from './provider-entry.js';
+import { RateLimitConfigError } from '../core/input/errors.js';
+import { APP, AppHandle } from './wiring/app-handle.js';
+import { declare, type Declared, type Method } from './rules/declarations.js';
+import { limitProviderMethod } from './wiring/provider-entry.js';
 import { RateLimitGuard } from './rate-limit.guard.js';
-import type { Exactly, LooseRule, RateLimitDecorator } from './rule-options.js';
+import type { Exactly, LooseRule, RateLimitDecorator } from './rules/rule-options.js';
 
 const ANCHOR = '__rateLimitAnchor';
 

@@ -1,23 +1,23 @@
-import { type Duration, parseDuration } from '../core/duration.js';
-import { quote, RateLimitConfigError, within } from '../core/errors.js';
-import type { RateLimitListener } from '../core/events.js';
+import { type Duration, parseDuration } from '../core/input/duration.js';
+import { quote, RateLimitConfigError, within } from '../core/input/errors.js';
+import type { RateLimitListener } from '../core/model/events.js';
 import {
   checkOptionNames,
   parseChoice,
   parseFlag,
   parseFunction,
   parseUnits,
-} from '../core/parse.js';
+} from '../core/input/parse.js';
 import {
   type FailureMode,
   parseFailureMode,
   parseMessage,
   type RefusalMessage,
-} from '../core/settings.js';
-import type { Clock } from '../core/store.js';
-import { HEADER_STYLES, type HeaderStyle } from './headers.js';
+} from '../core/model/settings.js';
+import type { Clock } from '../core/model/store.js';
+import { HEADER_STYLES, type HeaderStyle } from './transports/headers.js';
 import type { RedisSource } from './open-store.js';
-import type { RateLimitRule } from './rule-options.js';
+import type { RateLimitRule } from './rules/rule-options.js';
 
 export interface RateLimitModuleOptions {
   /**

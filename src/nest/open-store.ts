@@ -1,21 +1,21 @@
-import { RateLimitConfigError, within } from '../core/errors.js';
-import type { Reporter } from '../core/events.js';
-import { FailoverStore } from '../core/failover-store.js';
-import type { OverrideArchive, Overrides } from '../core/overrides.js';
-import type { Store } from '../core/store.js';
+import { RateLimitConfigError, within } from '../core/input/errors.js';
+import type { Reporter } from '../core/model/events.js';
+import { FailoverStore } from '../core/stores/failover-store.js';
+import type { OverrideStore, Overrides } from '../core/catalog/overrides.js';
+import type { Store } from '../core/model/store.js';
 import { MemoryStore } from '../memory/memory-store.js';
-import { checkRedisSource } from '../redis/connection.js';
-import { Link } from '../redis/link.js';
+import { checkRedisSource } from '../redis/client/connection.js';
+import { RedisContext } from '../redis/link.js';
 import { OverrideSync } from '../redis/override-sync.js';
 import { RedisStore } from '../redis/redis-store.js';
 import { scriptOf } from '../redis/scripts.js';
 import type { ModuleSettings } from './module-options.js';
 
-export type { RedisSource } from '../redis/connection.js';
+export type { RedisSource } from '../redis/client/connection.js';
 
 /** What an app shares with its other instances, besides counters. */
 export interface SharedData {
-  readonly archive: OverrideArchive;
+  readonly archive: OverrideStore;
   /** The Redis servers that are not answering. */
   shardsDown(): string[];
   /**
@@ -50,7 +50,7 @@ export async function openStore(
     return { store: memory, shared: undefined };
 
   const source = within('RateLimitModule', () => checkRedisSource(settings.redis));
-  const link = new Link({ ...settings, source, reporter });
+  const link = new RedisContext({ ...settings, source, reporter });
   const redis = new RedisStore(link);
   const archive = new OverrideSync(link, overrides);
   try {

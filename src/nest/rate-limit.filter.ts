@@ -6,9 +6,9 @@ import {
   type OnModuleInit,
   Optional,
 } from '@nestjs/common';
-import { AppHandle } from './app-handle.js';
-import { RateLimitException, UndecidedException } from './exceptions.js';
-import { showDecision } from './headers.js';
+import { AppHandle } from './wiring/app-handle.js';
+import { RateLimitException, UndecidedException } from './transports/exceptions.js';
+import { showDecision } from './transports/headers.js';
 import { keepRefusalCodes } from './transports/graphql.js';
 import { transportOfKind } from './transports/index.js';
 

@@ -7,9 +7,9 @@ import {
   Optional,
 } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
-import { RateLimitConfigError } from '../core/errors.js';
-import { AppHandle, registrationsOf } from './app-handle.js';
-import { firstRuleSite } from './declarations.js';
+import { RateLimitConfigError } from '../core/input/errors.js';
+import { AppHandle, registrationsOf } from './wiring/app-handle.js';
+import { firstRuleSite } from './rules/declarations.js';
 
 /** Decides the rules that read only the request. The module puts it ahead of all other guards. */
 @Injectable()

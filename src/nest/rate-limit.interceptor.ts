@@ -5,12 +5,12 @@ import {
   type NestInterceptor,
 } from '@nestjs/common';
 import { defer, finalize, from, mergeMap, type Observable, tap } from 'rxjs';
-import type { Call } from './call.js';
-import { Point } from './sources.js';
+import type { Call } from './call/call.js';
+import { Stage } from './rules/sources.js';
 import { callOf } from './transports/index.js';
 
 function decideAndHandle(call: Call, next: CallHandler): Observable<unknown> {
-  const decided = call.advance(Point.afterGuards);
+  const decided = call.advance(Stage.afterGuards);
   return decided ? from(decided).pipe(mergeMap(() => next.handle())) : next.handle();
 }
 

@@ -10,15 +10,15 @@ import {
   type OnModuleInit,
 } from '@nestjs/common';
 import { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
-import { RateLimitConfigError } from '../core/errors.js';
-import { AppHandle, wrappersOf } from './app-handle.js';
-import { checkNotRebound } from './enforceability.js';
+import { RateLimitConfigError } from '../core/input/errors.js';
+import { AppHandle, wrappersOf } from './wiring/app-handle.js';
+import { checkNotRebound } from './wiring/enforceability.js';
 import { parseModuleOptions, type RateLimitModuleOptions } from './module-options.js';
 import { RateLimitExceptionFilter } from './rate-limit.filter.js';
 import { RateLimitGuard } from './rate-limit.guard.js';
 import { RateLimitInterceptor } from './rate-limit.interceptor.js';
 import { RateLimiter } from './rate-limiter.js';
-import type { WidenedRule } from './rule-options.js';
+import type { WidenedRule } from './rules/rule-options.js';
 import { Runtime } from './runtime.js';
 
 /** The options, with rules that come from variables or JSON files. */

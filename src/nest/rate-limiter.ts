@@ -1,14 +1,14 @@
 import { Inject, Injectable } from '@nestjs/common';
-import type { Entry, LimitOptions } from '../core/catalog.js';
-import type { Decision, Ruling } from '../core/decision.js';
-import { type Duration, parseRuleDuration } from '../core/duration.js';
-import { BadInputError, RateLimitConfigError, within } from '../core/errors.js';
-import type { KeyValue } from '../core/key.js';
-import { checkOptionNames, parseUnits } from '../core/parse.js';
-import type { AlgorithmOptions, BucketOptions, SharedOptions } from '../core/settings.js';
-import { andThen, type Claim } from '../core/store.js';
-import { CONFIRM_AFTER_MS } from './call.js';
-import { UndecidedException } from './exceptions.js';
+import type { Entry, LimitOptions } from '../core/catalog/catalog.js';
+import type { Decision, Reservation } from '../core/model/decision.js';
+import { type Duration, parseRuleDuration } from '../core/input/duration.js';
+import { BadInputError, RateLimitConfigError, within } from '../core/input/errors.js';
+import type { KeyValue } from '../core/model/key.js';
+import { checkOptionNames, parseUnits } from '../core/input/parse.js';
+import type { AlgorithmOptions, BucketOptions, SharedOptions } from '../core/model/settings.js';
+import { andThen, type Claim } from '../core/model/store.js';
+import { CONFIRM_AFTER_MS } from './call/call.js';
+import { UndecidedException } from './transports/exceptions.js';
 import { Runtime } from './runtime.js';
 
 const MAX_LIMITS_PER_CALL = 100;
@@ -50,8 +50,8 @@ function forNest(error: unknown): Error {
     : (error as Error);
 }
 
-function holdsCharges({ terms }: Claim): boolean {
-  return terms.held > 0;
+function holdsCharges({ quota }: Claim): boolean {
+  return quota.held > 0;
 }
 
 /** Rate limiting by hand. It shares its budgets with `@RateLimit`, by name. */
@@ -69,9 +69,9 @@ export class RateLimiter {
       const claims = Array.isArray(limits)
         ? this.claimsOf(limits)
         : [reader.claim(limits as Limit)];
-      const ruling = limiter.decide(claims, options?.signal);
+      const reservation = limiter.decide(claims, options?.signal);
       return Promise.resolve(
-        claims.some(holdsCharges) ? andThen(ruling, this.confirmLater) : ruling,
+        claims.some(holdsCharges) ? andThen(reservation, this.confirmLater) : reservation,
       );
     } catch (error) {
       return Promise.reject(forNest(error));
@@ -146,8 +146,8 @@ export class RateLimiter {
   }
 
   /** A caller may refund its successes and never report its failures. */
-  private readonly confirmLater = (ruling: Ruling): Ruling => {
-    this.runtime.limiter.confirmLater(ruling, CONFIRM_AFTER_MS);
-    return ruling;
+  private readonly confirmLater = (reservation: Reservation): Reservation => {
+    this.runtime.limiter.confirmLater(reservation, CONFIRM_AFTER_MS);
+    return reservation;
   };
 }

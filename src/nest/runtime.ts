@@ -1,27 +1,27 @@
 import { type ExecutionContext, Logger, type Type } from '@nestjs/common';
 import type { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
-import { AddressKeys } from '../core/address.js';
-import { Catalog } from '../core/catalog.js';
-import { Ruling } from '../core/decision.js';
-import { Reporter } from '../core/events.js';
-import { LimitReader } from '../core/limit-reader.js';
+import { AddressKeys } from '../core/input/address.js';
+import { Catalog } from '../core/catalog/catalog.js';
+import { Reservation } from '../core/model/decision.js';
+import { Reporter } from '../core/model/events.js';
+import { LimitReader } from '../core/catalog/limit-reader.js';
 import { Limiter } from '../core/limiter.js';
-import { Overrides } from '../core/overrides.js';
-import type { MaybePromise } from '../core/store.js';
-import { registrationsOf } from './app-handle.js';
-import { hasOwnGuards } from './attach.js';
-import { Call } from './call.js';
-import { ClaimReader } from './claims.js';
-import { ClassNames } from './class-names.js';
-import { ClientAddresses } from './client-address.js';
-import { firstRuleSite } from './declarations.js';
-import { RateLimitException } from './exceptions.js';
+import { Overrides } from '../core/catalog/overrides.js';
+import type { MaybePromise } from '../core/model/store.js';
+import { registrationsOf } from './wiring/app-handle.js';
+import { hasOwnGuards } from './wiring/attach.js';
+import { Call } from './call/call.js';
+import { ClaimReader } from './call/claims.js';
+import { ClassNames } from './rules/class-names.js';
+import { ClientAddresses } from './transports/client-address.js';
+import { firstRuleSite } from './rules/declarations.js';
+import { RateLimitException } from './transports/exceptions.js';
 import type { ModuleSettings } from './module-options.js';
 import { openStore, type SharedData } from './open-store.js';
-import type { Plan } from './plan.js';
-import { Planner } from './planner.js';
-import { Registry } from './registry.js';
-import type { Site } from './site.js';
+import type { Plan } from './rules/plan.js';
+import { Planner } from './rules/planner.js';
+import { Registry } from './wiring/registry.js';
+import type { Site } from './rules/site.js';
 
 /** The parts of a Nest app that the runtime works with. */
 export interface Host {
@@ -113,15 +113,15 @@ export class Runtime {
   }
 
   /** A stack trace is most of what a refusal costs, and tells something only to a method's caller. */
-  refusal(ruling: Ruling, traced: boolean): RateLimitException {
-    const refusing = ruling.limits.findIndex(
-      ({ name, allowed }) => name === ruling.name && !allowed,
+  refusal(reservation: Reservation, traced: boolean): RateLimitException {
+    const refusing = reservation.limits.findIndex(
+      ({ name, allowed }) => name === reservation.name && !allowed,
     );
-    const { message } = Ruling.claimsOf(ruling)[refusing]!.terms.rule.settings;
+    const { message } = Reservation.claimsOf(reservation)[refusing]!.quota.rule.settings;
     const { stackTraceLimit } = Error;
     if (!traced) Error.stackTraceLimit = 0;
     try {
-      return new RateLimitException(ruling, message ?? this.options.message);
+      return new RateLimitException(reservation, message ?? this.options.message);
     } finally {
       Error.stackTraceLimit = stackTraceLimit;
     }

@@ -1,5 +1,5 @@
 import { type Counter, type Histogram, type Meter, metrics } from '@opentelemetry/api';
-import { outcomeOf, type RateLimitEvent } from '../core/events.js';
+import { outcomeOf, type RateLimitEvent } from '../core/model/events.js';
 
 /** Seconds, from a call to the memory store up to a generous timeout. */
 const DURATION_BUCKETS = [

@@ -1,5 +1,5 @@
 import { clearTimeout, setTimeout } from 'node:timers';
-import type { Link } from './link.js';
+import type { RedisContext } from './link.js';
 import { remedyFor } from './remedies.js';
 import { SELF_TEST } from './scripts.js';
 
@@ -16,7 +16,7 @@ export class Breaker {
   private closed = false;
 
   constructor(
-    private readonly link: Link,
+    private readonly link: RedisContext,
     private readonly shard: string,
   ) {}
 
@@ -46,7 +46,7 @@ export class Breaker {
       void this.probe(key).then((problem) => {
         if (this.closed) return;
         if (problem === undefined) return this.recover();
-        this.tackle(problem, key);
+        this.diagnose(problem, key);
         this.probeLater(key, Math.min(MAX_PROBE_MS, 2 * delayMs));
       });
     }, delayMs).unref();
@@ -64,7 +64,7 @@ export class Breaker {
     }
   }
 
-  private tackle(problem: string, key: string): void {
+  private diagnose(problem: string, key: string): void {
     if (CANNOT_WRITE.test(problem)) return;
     const { connection, options } = this.link;
     const remedy = remedyFor(problem, this.link);

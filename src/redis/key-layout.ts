@@ -1,4 +1,4 @@
-import type { Claim } from '../core/store.js';
+import type { Claim } from '../core/model/store.js';
 
 /** Raised, with a migration, whenever stored data changes shape. See docs/guarantees.md. */
 const FORMAT = 'v1';
@@ -16,8 +16,8 @@ export class KeyLayout {
     this.start = `${prefix}:${FORMAT}:{`;
   }
 
-  counter({ terms, key }: Claim): string {
-    return `${this.start}${key}}:${terms.budget.id}`;
+  counter({ quota, key }: Claim): string {
+    return `${this.start}${key}}:${quota.budget.id}`;
   }
 
   /** In the slot of the counters of `key`. */

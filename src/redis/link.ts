@@ -1,12 +1,12 @@
-import type { Reporter } from '../core/events.js';
-import type { Clock } from '../core/store.js';
-import { Connection, type RedisSource } from './connection.js';
+import type { Reporter } from '../core/model/events.js';
+import type { Clock } from '../core/model/store.js';
+import { Connection, type RedisSource } from './client/connection.js';
 import { KeyLayout, sharedKeyValue } from './key-layout.js';
-import type { ScriptCall } from './script-call.js';
+import type { ScriptCall } from './client/script-call.js';
 import type { Script } from './scripts.js';
-import { Watchdog } from './watchdog.js';
+import { Watchdog } from './client/watchdog.js';
 
-export interface LinkOptions {
+export interface RedisContextOptions {
   readonly source: RedisSource;
   readonly prefix: string;
   readonly timeoutMs: number;
@@ -16,14 +16,14 @@ export interface LinkOptions {
 }
 
 /** All that is needed to talk to one app's data in Redis. */
-export class Link {
+export class RedisContext {
   readonly connection: Connection;
   readonly layout: KeyLayout;
   readonly watchdog: Watchdog;
   /** Time comes from this process, not from Redis. */
   readonly usesOwnClock: boolean;
 
-  constructor(readonly options: LinkOptions) {
+  constructor(readonly options: RedisContextOptions) {
     this.connection = new Connection(options.source);
     this.layout = new KeyLayout(options.prefix);
     this.watchdog = new Watchdog(options.timeoutMs);

@@ -1,9 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import { clearTimeout, setTimeout } from 'node:timers';
 import { StoreUnavailableError } from '../core/limiter.js';
-import type { Override, OverrideArchive, Overrides } from '../core/overrides.js';
+import type { Override, OverrideStore, Overrides } from '../core/catalog/overrides.js';
 import { sharedKeyValue } from './key-layout.js';
-import type { Link } from './link.js';
+import type { RedisContext } from './link.js';
 import { READ_TIME, WRITE_OVERRIDE } from './scripts.js';
 
 /** Leaves most of a second for loading 10,000 overrides. */
@@ -18,7 +18,7 @@ const VALUE = /^\d{1,13} \d{1,16}$/;
  * Keeps a process's overrides equal to a Redis hash, by watching the hash's revision.
  * A field is `<key> <name>`, and its value `<max> <until>`, by Redis's clock; 0 is for good.
  */
-export class OverrideSync implements OverrideArchive {
+export class OverrideSync implements OverrideStore {
   private readonly hash: string;
   private revision: string | null = null;
   /** Our own writes since the load under way began. It may have missed them. */
@@ -27,7 +27,7 @@ export class OverrideSync implements OverrideArchive {
   private stopped = false;
 
   constructor(
-    private readonly link: Link,
+    private readonly link: RedisContext,
     private readonly overrides: Overrides,
   ) {
     this.hash = link.layout.shared(NAME);

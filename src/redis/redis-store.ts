@@ -1,10 +1,15 @@
 import { setImmediate } from 'node:timers';
-import { RateLimitConfigError } from '../core/errors.js';
-import { EVERYONE } from '../core/key.js';
-import { type Change, type Claim, type Reading, type RemoteStore } from '../core/store.js';
-import { Batch } from './batch.js';
-import type { Link } from './link.js';
-import { type Caller, canJoin, type Operation } from './operation.js';
+import { RateLimitConfigError } from '../core/input/errors.js';
+import { EVERYONE } from '../core/model/key.js';
+import {
+  type Change,
+  type Claim,
+  type CounterState,
+  type RemoteStore,
+} from '../core/model/store.js';
+import { Batch } from './counters/batch.js';
+import type { RedisContext } from './link.js';
+import { type Caller, canJoin, type Operation } from './counters/operation.js';
 import { remedyFor } from './remedies.js';
 import { BOOT_TEST } from './scripts.js';
 import { Shard } from './shard.js';
@@ -20,7 +25,7 @@ export class RedisStore implements RemoteStore {
   private flushDue = false;
   private closed = false;
 
-  constructor(private readonly link: Link) {}
+  constructor(private readonly link: RedisContext) {}
 
   /** Throws if Redis turns us away. If it is merely down, the app boots without it. */
   async start(): Promise<void> {
@@ -46,12 +51,12 @@ export class RedisStore implements RemoteStore {
     return this.link.connection.slotOf(key);
   }
 
-  decide(claims: readonly Claim[]): Promise<Reading[] | undefined> | undefined {
+  decide(claims: readonly Claim[]): Promise<CounterState[] | undefined> | undefined {
     return this.submit(claims, undefined);
   }
 
-  apply(claim: Claim, change: Change): Promise<Reading | undefined> | undefined {
-    return this.submit([claim], change)?.then((readings) => readings?.[0]);
+  apply(claim: Claim, change: Change): Promise<CounterState | undefined> | undefined {
+    return this.submit([claim], change)?.then((states) => states?.[0]);
   }
 
   async close(): Promise<void> {
@@ -65,7 +70,7 @@ export class RedisStore implements RemoteStore {
   private submit(
     claims: readonly Claim[],
     change: Change | undefined,
-  ): Promise<Reading[] | undefined> | undefined {
+  ): Promise<CounterState[] | undefined> | undefined {
     const slot = this.partitionOf(claims[0]!);
     if (this.closed || this.shardAt(slot).breaker.down) return undefined;
     return new Promise((caller) => this.gather(slot, claims, change, caller));

@@ -1,4 +1,4 @@
-import type { Link } from './link.js';
+import type { RedisContext } from './link.js';
 
 const BAD_LOGIN = /WRONGPASS|NOAUTH|invalid (username-)?password|ERR AUTH|Client sent AUTH/i;
 const BAD_PERMISSION = /NOPERM|\bACL\b|user executing the script|unknown command|^DENIED/i;
@@ -6,7 +6,10 @@ const COMMANDS = '+@scripting +@read +@write +@connection -@dangerous +select +t
 const CLUSTER_COMMANDS = '+cluster|slots +cluster|info +asking';
 
 /** What to do about an error of Redis. Undefined if it may pass by itself. */
-export function remedyFor(reason: string, { connection, options }: Link): string | undefined {
+export function remedyFor(
+  reason: string,
+  { connection, options }: RedisContext,
+): string | undefined {
   if (BAD_LOGIN.test(reason)) return 'Check the user name and password in the redis option.';
   if (BAD_PERMISSION.test(reason)) {
     const commands = connection.cluster ? `${COMMANDS} ${CLUSTER_COMMANDS}` : COMMANDS;

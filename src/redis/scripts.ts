@@ -1,5 +1,5 @@
 import { hash } from 'node:crypto';
-import type { CounterKind } from '../core/budget.js';
+import type { CounterKind } from '../core/model/budget.js';
 import { files } from './lua.generated.js';
 
 export interface Script {

@@ -1,11 +1,11 @@
-import type { Claim } from '../core/store.js';
-import type { Batch } from './batch.js';
+import type { Claim } from '../core/model/store.js';
+import type { Batch } from './counters/batch.js';
 import { Breaker } from './breaker.js';
-import type { Link } from './link.js';
-import { isReply } from './reply.js';
-import { argsOf } from './request.js';
-import type { ScriptCall } from './script-call.js';
-import type { Watched } from './watchdog.js';
+import type { RedisContext } from './link.js';
+import { isReply } from './counters/reply.js';
+import { argsOf } from './counters/request.js';
+import type { ScriptCall } from './client/script-call.js';
+import type { Watched } from './client/watchdog.js';
 
 /** Redis works these off well within any sane timeout, so a burst is not taken for an outage. */
 const MAX_OPERATIONS_IN_FLIGHT = 2048;
@@ -22,7 +22,7 @@ export class Shard {
   private onIdle: (() => void) | undefined;
 
   constructor(
-    private readonly link: Link,
+    private readonly link: RedisContext,
     name: string,
   ) {
     this.breaker = new Breaker(link, name);
@@ -107,7 +107,7 @@ export class Shard {
   }
 
   private readonly onBadKey = (claims: readonly Claim[], problem: string): void => {
-    const names = claims.map(({ terms }) => `"${terms.budget.name}"`).join(', ');
+    const names = claims.map(({ quota }) => `"${quota.budget.name}"`).join(', ');
     this.link.options.reporter.warnOnce(
       `bad key ${names}`,
       `Redis cannot read a key of rate limit ${names} (${this.link.connection.describe(problem)}). ` +

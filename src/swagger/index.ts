@@ -1,8 +1,8 @@
 import type { INestApplicationContext } from '@nestjs/common';
-import { quote, RateLimitConfigError } from '../core/errors.js';
-import type { BoundRule } from '../nest/plan.js';
+import { quote, RateLimitConfigError } from '../core/input/errors.js';
+import type { BoundRule } from '../nest/rules/plan.js';
 import { Runtime } from '../nest/runtime.js';
-import type { Site } from '../nest/site.js';
+import type { Site } from '../nest/rules/site.js';
 import { describeLimits, documentLimit } from './limits.js';
 import { type Responses, withRefusals } from './responses.js';
 import { Routes } from './routes.js';

@@ -1,7 +1,7 @@
-import { formatDuration } from '../core/duration.js';
-import type { Algorithm, Settings } from '../core/settings.js';
-import type { BoundRule } from '../nest/plan.js';
-import type { Source } from '../nest/sources.js';
+import { formatDuration } from '../core/input/duration.js';
+import type { Algorithm, Settings } from '../core/model/settings.js';
+import type { BoundRule } from '../nest/rules/plan.js';
+import type { Source } from '../nest/rules/sources.js';
 
 /** One entry of `x-rate-limit`. Durations are seconds; null is a number that each call brings. */
 export interface DocumentedLimit {
@@ -30,7 +30,7 @@ const PART_NAMES = {
   body: 'body field',
 };
 
-/** A key in the caller's terms. */
+/** A key in the caller's quota. */
 function subjectOf({ part, label }: Source): string {
   const path = label.slice(label.indexOf('.') + 1);
   if (part === 'ip') return ADDRESS;

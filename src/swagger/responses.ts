@@ -1,6 +1,6 @@
-import type { HeaderStyle } from '../nest/headers.js';
+import type { HeaderStyle } from '../nest/transports/headers.js';
 import type { ModuleSettings } from '../nest/module-options.js';
-import type { BoundRule } from '../nest/plan.js';
+import type { BoundRule } from '../nest/rules/plan.js';
 
 interface Response {
   readonly $ref?: string;

@@ -2,7 +2,7 @@ import { RequestMethod, type Type } from '@nestjs/common';
 import type { RoutePathMetadata } from '@nestjs/core/router/interfaces/route-path-metadata.interface.js';
 import { RoutePathFactory } from '@nestjs/core/router/route-path-factory.js';
 import type { Host } from '../nest/runtime.js';
-import { Site } from '../nest/site.js';
+import { Site } from '../nest/rules/site.js';
 
 const MODULE_PATH = '__module_path__';
 const VERSION = '__version__';

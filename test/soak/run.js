@@ -5,7 +5,7 @@ import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { freePort, HOST, RedisProcess, until } from '../../scripts/redis-process.js';
 import { findRedisServer } from '../../scripts/redis-servers.js';
-import { startProxy } from '../faults/proxy.js';
+import { startProxy } from '../support/proxy.js';
 import { findViolations } from './checker.js';
 
 const LIMIT = { max: 50, windowMs: 1000 };

@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Redis } from 'ioredis';
 import { Redis as Redis6 } from 'ioredis6';
-import { heapBytes, startBuiltApp } from '../faults/built-app.js';
+import { heapBytes, startBuiltApp } from '../support/built-app.js';
 
 const CALLS_PER_ROUND = 20;
 const ROUND_MS = 10;

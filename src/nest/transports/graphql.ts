@@ -2,7 +2,7 @@ import type { EventEmitter } from 'node:events';
 import { Socket } from 'node:net';
 import type { ArgumentsHost } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
-import { RateLimitException } from '../exceptions.js';
+import { RateLimitException } from './exceptions.js';
 import {
   CALL,
   type Carrier,

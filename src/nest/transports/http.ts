@@ -1,5 +1,5 @@
 import type { ArgumentsHost } from '@nestjs/common';
-import type { Call } from '../call.js';
+import type { Call } from '../call/call.js';
 import {
   CALL,
   type Carrier,

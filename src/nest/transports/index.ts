@@ -1,6 +1,6 @@
 import type { ArgumentsHost, Type } from '@nestjs/common';
-import type { Call } from '../call.js';
-import type { Method } from '../declarations.js';
+import type { Call } from '../call/call.js';
+import type { Method } from '../rules/declarations.js';
 import { graphql } from './graphql.js';
 import { http } from './http.js';
 import { grpcStream, microservice } from './microservice.js';

@@ -2,7 +2,7 @@ import type { EventEmitter } from 'node:events';
 import type { Socket } from 'node:net';
 import { type ArgumentsHost, type ExecutionContext, HttpStatus } from '@nestjs/common';
 import { throwError } from 'rxjs';
-import { RateLimitException } from '../exceptions.js';
+import { RateLimitException } from './exceptions.js';
 import { isController, keptInArguments, signalOf, type Transport } from './transport.js';
 
 /** Nest's `Transport.GRPC`. */

@@ -1,9 +1,9 @@
 import { type EventEmitter, setMaxListeners } from 'node:events';
 import type { IncomingHttpHeaders, ServerResponse } from 'node:http';
 import type { ArgumentsHost, ExecutionContext, Type } from '@nestjs/common';
-import type { Call } from '../call.js';
-import type { Method } from '../declarations.js';
-import { type RateLimitException, UndecidedException } from '../exceptions.js';
+import type { Call } from '../call/call.js';
+import type { Method } from '../rules/declarations.js';
+import { type RateLimitException, UndecidedException } from './exceptions.js';
 
 export const REQUEST_PARTS = ['ip', 'user', 'path', 'params', 'query', 'headers', 'body'] as const;
 export type RequestPart = (typeof REQUEST_PARTS)[number];

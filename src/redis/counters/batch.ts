@@ -1,0 +1,72 @@
+import type { Claim, CounterState } from '../../core/model/store.js';
+import type { KeyLayout } from '../key-layout.js';
+import { answerMerged, type Operation } from './operation.js';
+import { Reply } from './reply.js';
+import { DRIVERS, KIND_BITS, type Script } from '../scripts.js';
+
+/** Keeps a script call far below a millisecond, and lets Redis work while more are gathered. */
+const MAX_OPERATIONS = 32;
+const MAX_KEYS = 96;
+
+/** The operations of one script call. */
+export class Batch {
+  /** No more calls may join. */
+  sealed = false;
+  operations: Operation[] = [];
+  private keyCount = 0;
+  private kinds = 0;
+
+  constructor(readonly slot: number) {}
+
+  get full(): boolean {
+    return this.operations.length >= MAX_OPERATIONS || this.keyCount >= MAX_KEYS;
+  }
+
+  get script(): Script {
+    return DRIVERS[this.kinds]!;
+  }
+
+  add(operation: Operation): void {
+    this.operations.push(operation);
+    this.keyCount += operation.claims.length;
+    for (const { quota } of operation.claims) this.kinds |= KIND_BITS[quota.budget.kind];
+  }
+
+  keys(layout: KeyLayout): string[] {
+    const keys: string[] = [];
+    for (const { claims } of this.operations) {
+      for (const claim of claims) keys.push(layout.counter(claim));
+    }
+    return keys;
+  }
+
+  /** Answers the callers. Operations that the script left for later stay in the batch. */
+  answer(
+    data: Buffer | string,
+    onBadKey: (claims: readonly Claim[], problem: string) => void,
+  ): void {
+    const reply = new Reply(data);
+    let done = 0;
+    for (; !reply.ended; done++) {
+      const operation = this.operations[done]!;
+      const { claims, callers, change } = operation;
+      const states = new Array<CounterState>(claims.length);
+      for (let i = 0; i < claims.length; i++) states[i] = reply.nextState(claims[i]!.quota);
+      const { admitted } = reply;
+      if (admitted < 0) {
+        onBadKey(claims, 'WRONGTYPE: it is not a rate-limit counter');
+        for (const caller of callers) caller(undefined);
+      } else if (callers.length > 1) answerMerged(operation, states, admitted);
+      else if (change?.verb === 'recall') {
+        const holdsUnits = states[0]!.remaining < claims[0]!.quota.capacity;
+        callers[0]!([{ ...states[0]!, lastMax: holdsUnits ? reply.max : 0 }]);
+      } else callers[0]!(states);
+    }
+    this.operations = this.operations.slice(done);
+  }
+
+  fail(): void {
+    for (const { callers } of this.operations) for (const caller of callers) caller(undefined);
+    this.operations = [];
+  }
+}

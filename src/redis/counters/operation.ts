@@ -1,0 +1,71 @@
+import {
+  type Change,
+  type Claim,
+  NO_CHARGE,
+  type CounterState,
+  sameQuota,
+} from '../../core/model/store.js';
+
+/** Called with undefined if Redis gave no answer. */
+export type Caller = (states: CounterState[] | undefined) => void;
+
+/** One decision or change. Like calls on one counter join it as further callers. */
+export interface Operation {
+  readonly claims: readonly Claim[];
+  /** Undefined for a decision. */
+  readonly change: Change | undefined;
+  readonly callers: Caller[];
+  /** The batch that it was first put in. */
+  readonly batch: { readonly sealed: boolean };
+}
+
+export function repeatsCounter(claims: readonly Claim[]): boolean {
+  for (let i = 1; i < claims.length; i++) {
+    const { key, quota } = claims[i]!;
+    for (let j = 0; j < i; j++) {
+      if (claims[j]!.key === key && claims[j]!.quota.budget.id === quota.budget.id) return true;
+    }
+  }
+  return false;
+}
+
+/** Whether a decision may become one more caller of `last`, the latest operation on its first key. */
+export function canJoin(
+  last: Operation,
+  claims: readonly Claim[],
+  lastOnKey: ReadonlyMap<string, Operation>,
+): boolean {
+  if (last.batch.sealed || last.change || last.claims.length !== claims.length) return false;
+  for (let i = 0; i < claims.length; i++) {
+    const { quota, key } = claims[i]!;
+    if (!sameQuota(last.claims[i]!.quota, quota) || quota.cost === 0 || quota.budget.shadow)
+      return false;
+    if (last.claims[i]!.key !== key || (i > 0 && lastOnKey.get(key) !== last)) return false;
+  }
+  return !repeatsCounter(claims);
+}
+
+/** Tells each of several like calls what it would have heard had it asked alone. */
+export function answerMerged(
+  { callers, claims }: Operation,
+  last: CounterState[],
+  admitted: number,
+): void {
+  for (let call = 0; call < callers.length; call++) {
+    const passed = call < admitted;
+    const states = new Array<CounterState>(claims.length);
+    for (let i = 0; i < claims.length; i++) {
+      const { remaining, resetMs, waitMs, blockedMs, chargeId, generation } = last[i]!;
+      states[i] = {
+        remaining: passed ? remaining + (admitted - 1 - call) * claims[i]!.quota.cost : remaining,
+        resetMs,
+        waitMs: passed ? 0 : waitMs,
+        blockedMs: passed ? 0 : blockedMs,
+        chargeId: passed ? chargeId : NO_CHARGE,
+        generation,
+        fallback: undefined,
+      };
+    }
+    callers[call]!(states);
+  }
+}

@@ -1,0 +1,200 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Controller, Get, Injectable } from '@nestjs/common';
+import { RateLimit } from 'nestjs-ratelimit';
+import { Observable, of } from 'rxjs';
+import { fakeClock, startApp, startContext } from '../../support/apps.js';
+import { describeWithRedis, until, useRedis } from '../../support/redis.js';
+import { onBothStores } from '../../support/stores.js';
+
+const hourly = { name: 'n', max: 2, window: '1h', wait: '1d' };
+const slot = { name: 'slot', algorithm: 'concurrency', max: 1, wait: '20s' } as const;
+
+function watchQueue() {
+  const queue = {
+    depth: 0,
+    onEvent: (event) => event.type === 'queue' && (queue.depth = event.depth),
+  };
+  return queue;
+}
+
+onBothStores((store) => {
+  async function start(metadata = {}) {
+    const [clock, queue] = [fakeClock(), watchQueue()];
+    const context = await startContext({ ...store(), clock, onEvent: queue.onEvent }, metadata);
+    const depth = (wanted) => until(() => queue.depth === wanted);
+    return { ...context, clock, depth };
+  }
+
+  it.each(['sliding-window', 'token-bucket', 'fixed-window'] as const)(
+    'admits in order under %s',
+    async (algorithm) => {
+      const { limiter, clock, depth } = await start();
+      const order = [];
+      const call = (id) =>
+        limiter.consume({ ...hourly, algorithm }).then(({ allowed }) => order.push(allowed && id));
+      const calls = [0, 1, 2, 3, 4].map(call);
+      await depth(3);
+      clock.advance(3_600_000);
+      calls.push(call(5));
+      await until(() => order.length === 4);
+      await depth(2);
+      clock.advance(3_600_000);
+      await Promise.all(calls);
+      expect(order).toEqual([0, 1, 2, 3, 4, 5]);
+    },
+  );
+
+  it('does not let a cheap call pass a costly one', async () => {
+    const { limiter, clock, depth } = await start();
+    await limiter.consume(hourly);
+    const costly = limiter.consume({ ...hourly, cost: 2 });
+    await depth(1);
+    const cheap = limiter.consume(hourly);
+    await depth(2);
+    clock.advance(3_600_000);
+    expect((await costly).allowed).toBe(true);
+    clock.advance(3_600_000);
+    expect((await cheap).allowed).toBe(true);
+  });
+
+  it('refuses at once when the wait cannot be met, counting those ahead', async () => {
+    const { limiter, depth } = await start();
+    const limit = { ...hourly, wait: '90m' };
+    const calls = [0, 1, 2, 3, 4].map(() => limiter.consume(limit));
+    expect(await calls[4]).toMatchObject({ allowed: false, retryAfterMs: 7_200_000 });
+    await depth(2);
+    expect((await limiter.consume({ ...limit, cost: 3 })).reason).toBe('never-fits');
+    expect((await limiter.consume({ ...limit, key: 'k', cost: 2 })).allowed).toBe(true);
+    expect((await limiter.consume({ ...limit, key: 'k', wait: '1m' })).allowed).toBe(false);
+  });
+
+  it('does not wait for a rule that has no wait', async () => {
+    const { limiter } = await start();
+    const limits = [hourly, { name: 'strict', max: 1, window: '1s' }];
+    await limiter.consume(limits);
+    expect(await limiter.consume(limits)).toMatchObject({ allowed: false, name: 'strict' });
+  });
+
+  it('hands a slot on when it is freed, and gives up when the wait is over', async () => {
+    const { limiter, depth } = await start();
+    const first = await limiter.consume(slot);
+    expect((await limiter.consume({ ...slot, wait: '50ms' })).allowed).toBe(false);
+    const second = limiter.consume(slot);
+    await depth(1);
+    await first.settle();
+    expect((await second).allowed).toBe(true);
+  });
+
+  it.each(['reset', 'override'])('admits those who wait after a %s', async (change) => {
+    const { limiter, depth } = await start();
+    const calls = [0, 1, 2].map(() => limiter.consume(hourly));
+    await depth(1);
+    await (change === 'reset'
+      ? limiter.reset(hourly)
+      : limiter.override({ name: 'n' }, { max: 3 }));
+    expect((await calls[2]).allowed).toBe(true);
+  });
+
+  it('leaves the queue on abort, having spent nothing', async () => {
+    const { limiter, clock, depth } = await start();
+    await limiter.consume({ ...hourly, cost: 2 });
+    const controller = new AbortController();
+    const waiting = limiter.consume(hourly, controller);
+    await depth(1);
+    controller.abort(new Error('enough'));
+    await expect(waiting).rejects.toThrow('enough');
+    await expect(limiter.consume(hourly, controller)).rejects.toThrow('enough');
+    await depth(0);
+    clock.advance(3_600_000);
+    expect((await limiter.peek(hourly)).remaining).toBe(2);
+  });
+
+  it("leaves it on a method's own signal, and on unsubscribing", async () => {
+    @Injectable()
+    class Partner {
+      @RateLimit(hourly) async get(options: { signal: AbortSignal }) {}
+      @RateLimit(hourly) watch(): Observable<number> {
+        return of(1);
+      }
+    }
+    const { app, limiter, depth } = await start({ providers: [Partner] });
+    await limiter.consume({ name: 'n', cost: 2 });
+    const controller = new AbortController();
+    const waiting = app.get(Partner).get({ signal: controller.signal });
+    const subscription = app.get(Partner).watch().subscribe();
+    await depth(2);
+    controller.abort(new Error('enough'));
+    subscription.unsubscribe();
+    await expect(waiting).rejects.toThrow('enough');
+    await depth(0);
+  });
+
+  it('answers waiting requests at shutdown, and drops those that hang up', async () => {
+    @Controller()
+    class Routes {
+      @Get() @RateLimit({ ...hourly, max: 1 }) one() {}
+    }
+    const queue = watchQueue();
+    const { app, get, send, limiter } = await startApp({
+      options: { ...store(), onEvent: queue.onEvent },
+      controllers: [Routes],
+    });
+    await get('/');
+    const client = new AbortController();
+    void send('/', { signal: client.signal }).catch(() => {});
+    await until(() => queue.depth === 1);
+    client.abort();
+    await until(() => queue.depth === 0);
+    const waiting = limiter.consume({ name: 'n', ip: '127.0.0.1' });
+    await until(() => queue.depth === 1);
+    await app.close();
+    expect((await waiting).reason).toBe('limit');
+  });
+});
+
+it('holds at most 10,000 waiters', async () => {
+  const queue = watchQueue();
+  const { limiter } = await startContext({ onEvent: queue.onEvent });
+  const calls = Array.from({ length: 10_002 }, () => limiter.consume(slot));
+  expect((await calls.at(-1)).allowed).toBe(false);
+  expect(queue.depth).toBe(10_000);
+});
+
+describeWithRedis('in real time on Redis', () => {
+  const redis = useRedis();
+  const start = async () =>
+    (await startContext({ redis: redis.url, prefix: 'fleet', timeout: '5s' })).limiter;
+  const scriptCalls = async () =>
+    Number(/evalsha:calls=(\d+)/.exec(await redis.admin.info('commandstats'))[1]);
+
+  it('asks for the front of the line only', async () => {
+    const limiter = await start();
+    const before = await scriptCalls();
+    const limit = { name: 'calm', max: 50, window: '200ms', wait: '20s' };
+    const decisions = await Promise.all(Array.from({ length: 300 }, () => limiter.consume(limit)));
+    expect(decisions.every(({ allowed }) => allowed)).toBe(true);
+    expect((await scriptCalls()) - before).toBeLessThan(60);
+  });
+
+  it.each<any>([
+    ['a rate', { name: 'rate', max: 1, window: '30ms', wait: '20s' }],
+    ['a slot', slot],
+  ])('lets two instances that wait for %s both make progress', async (_kind, limit) => {
+    const admitted = [0, 0];
+    const done = () => Math.min(...admitted) >= 5;
+    async function keepCalling(limiter, instance) {
+      for (let calls = 0; !done() && calls < 300; calls++) {
+        const decision = await limiter.consume(limit);
+        if (decision.allowed && !done()) admitted[instance]++;
+        await sleep(20);
+        await decision.settle();
+      }
+    }
+    const limiters = [await start(), await start()];
+    await Promise.all(
+      limiters.flatMap((limiter, i) => [0, 1, 2].map(() => keepCalling(limiter, i))),
+    );
+    expect(Math.min(...admitted)).toBe(5);
+    expect(Math.max(...admitted)).toBeLessThan(400);
+  });
+});
