@@ -1,15 +1,15 @@
 export type { Decision, LimitStatus, RefusalReason } from './core/model/decision.js';
 export type { Duration } from './core/input/duration.js';
-export { RateLimitConfigError } from './core/input/errors.js';
+export { RateLimitConfigError, StoreUnavailableError } from './core/input/errors.js';
 export type { RateLimitEvent } from './core/model/events.js';
-export { StoreUnavailableError } from './core/limiter.js';
-export { RateLimit, SkipRateLimit } from './nest/decorators.js';
+
+export * from './nest/decorators.js';
 export { RateLimitException } from './nest/transports/exceptions.js';
 export type { RateLimitModuleOptions } from './nest/module-options.js';
 export { RateLimitExceptionFilter } from './nest/rate-limit.filter.js';
 export { RateLimitGuard } from './nest/rate-limit.guard.js';
 export { RateLimitInterceptor } from './nest/rate-limit.interceptor.js';
-export { RateLimitModule } from './nest/rate-limit.module.js';
+export * from './nest/rate-limit.module.js';
 export { type Limit, RateLimiter } from './nest/rate-limiter.js';
 export {
   fromRequest,

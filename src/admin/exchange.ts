@@ -1,6 +1,6 @@
 import { HttpException, HttpStatus } from '@nestjs/common';
 import { BadInputError, quote, RateLimitConfigError } from '../core/input/errors.js';
-import { StoreUnavailableError } from '../core/limiter.js';
+import { StoreUnavailableError } from '../core/input/errors.js';
 import { type HttpRequest, type HttpResponse, setHeader } from '../nest/transports/transport.js';
 
 export interface AdminRequest extends HttpRequest {

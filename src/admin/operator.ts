@@ -84,7 +84,7 @@ export class Operator {
   async reset(body: Body, author: string): Promise<object> {
     const name = nameIn(body);
     const key = await this.keyIn(name, body);
-    await this.runtime.limiter.reset(this.entryOf(name).rule, key);
+    await this.runtime.administration.reset(this.entryOf(name).rule, key);
     this.log(name, key, 'reset', author);
     return this.standingOf(name, key);
   }
@@ -93,13 +93,13 @@ export class Operator {
     const name = nameIn(body, 'for');
     const ms = parseRuleDuration('for', body.for);
     const key = await this.keyIn(name, body);
-    await this.runtime.limiter.block(this.entryOf(name).rule, key, ms);
+    await this.runtime.administration.block(this.entryOf(name).rule, key, ms);
     this.log(name, key, `blocked for ${formatDuration(ms)}`, author);
     return this.standingOf(name, key);
   }
 
   async override(body: Body, author: string): Promise<object> {
-    const { limiter, overrides } = this.runtime;
+    const { administration, overrides } = this.runtime;
     const name = nameIn(body, 'max', 'for');
     const max = body.max === null ? null : parseUnits('max', body.max, 0);
     const forMs = body.for === undefined ? undefined : parseRuleDuration('for', body.for);
@@ -109,7 +109,7 @@ export class Operator {
     // A key that is present but empty is an error, never the whole rule.
     const forOneKey = KEY_FIELDS.some((field) => field in body);
     const key = forOneKey ? await this.keyIn(name, body) : undefined;
-    await limiter.override(name, key, max, forMs);
+    await administration.override(name, key, max, forMs);
     const span = forMs === undefined ? '' : ` for ${formatDuration(forMs)}`;
     this.log(name, key, max === null ? 'override removed' : `max set to ${max}${span}`, author);
     if (key !== undefined && known) return this.standingOf(name, key);
@@ -150,9 +150,14 @@ export class Operator {
   }
 
   private async standingOf(name: string, key: string): Promise<object> {
-    const { limiter, limits } = this.runtime;
+    const { administration, limits } = this.runtime;
     const entry = this.entryOf(name);
-    const decision = await limiter.peek(entry.rule, key, limits.max(entry, {}), entry.cost ?? 1);
+    const decision = await administration.peek(
+      entry.rule,
+      key,
+      limits.max(entry, {}),
+      entry.cost ?? 1,
+    );
     return { ...decision.limits[0], ...this.show(name, key), override: this.overrideOf(name, key) };
   }
 

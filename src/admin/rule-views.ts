@@ -48,7 +48,7 @@ function viewOf(entry: Entry, uses: readonly Use[]): object {
     name: budget.name,
     algorithm: budget.algorithm,
     max: budget.lastMax ?? traits.max ?? null,
-    window: budget.algorithm === 'concurrency' ? null : duration(budget.windowMs),
+    window: budget.leased ? null : duration(budget.window.ms),
     burst: settings.burst ?? null,
     count: settings.count,
     block: duration(settings.blockMs),

@@ -1,42 +1,28 @@
-import { Reservation } from './model/decision.js';
+import { Reservation } from './settlement/reservation.js';
 import type { Reporter } from './model/events.js';
 import { Settlement } from './settlement/settlement.js';
 import type { OverrideStore, Overrides } from './catalog/overrides.js';
-import { MAX_UNITS } from './input/parse.js';
-import type { Rule } from './model/rule.js';
 import {
   type Change,
-  type Claim,
   type Clock,
-  type Conclusion,
-  keepReadings,
   syntheticState,
   type MaybePromise,
   type CounterState,
   type Store,
+  andThen,
 } from './model/store.js';
+import { type Claim, takesSlot } from './model/claim.js';
 import { WaitingRoom, waits } from './waiting/waiting-room.js';
-
-/** A change that could not be stored, because Redis did not answer. */
-export class StoreUnavailableError extends Error {
-  constructor() {
-    super('The rate-limit store did not confirm the change. Try again when Redis is back.');
-  }
-}
 
 export interface LimiterOptions {
   readonly store: Store;
   readonly overrides: Overrides;
   /** Present if other processes share the store. */
-  readonly archive: OverrideStore | undefined;
+  readonly overrideStore: OverrideStore | undefined;
   readonly reporter: Reporter;
   readonly clock: Clock;
   readonly clockIsInjected: boolean;
   readonly enabled: boolean;
-}
-
-function takesSlot({ quota }: Claim): boolean {
-  return quota.budget.algorithm === 'concurrency';
 }
 
 /** Two claims on one counter must fit together. */
@@ -72,9 +58,9 @@ export class Limiter {
     this.waitingRoom = new WaitingRoom({
       clock,
       clockIsInjected: options.clockIsInjected,
-      shared: options.archive !== undefined,
+      shared: options.overrideStore !== undefined,
       overrides: options.overrides,
-      decide: (claims) => this.ask(claims, keepReadings),
+      decide: (claims) => this.ask(claims),
       peek: (claims) => Promise.all(claims.map((claim) => this.look(claim, 'peek'))),
       giveBack: (claims, states) => void this.settlement.end(claims, states, () => 0),
       onDepth: (depth) => reporter.emit({ type: 'queue', depth }),
@@ -90,9 +76,9 @@ export class Limiter {
       return this.waitingRoom.enter(declared, signal).then((last) => this.conclude(...last));
     }
     const claims = this.options.overrides.applyTo(declared);
-    if (this.reporter.listeners.length === 0) return this.ask(claims, this.conclude);
-    const startedAt = performance.now();
-    return this.ask(claims, (_, states) => this.conclude(claims, states, startedAt));
+
+    const startedAt = this.reporter.listeners.length > 0 ? performance.now() : undefined;
+    return andThen(this.ask(claims), (states) => this.conclude(claims, states, startedAt));
   }
 
   /** For a call whose end may never be reported: lets its charges start a block after `delayMs`. */
@@ -104,49 +90,39 @@ export class Limiter {
     );
   }
 
-  /** Without a `max` or an override, the one that the key was last charged under is used. */
-  async peek(
-    rule: Rule,
-    key: string,
-    given: number | undefined,
-    cost: number,
-  ): Promise<Reservation> {
-    const unknown = { key, quota: rule.quota(MAX_UNITS, cost) };
-    const max =
-      this.options.overrides.maxFor(rule.budget.name, key) ??
-      given ??
-      ((await this.look(unknown, 'recall')).lastMax || undefined);
-    const claim = max === undefined ? unknown : { key, quota: rule.quota(max, cost) };
-    const state = await this.look(claim, 'peek');
-    if (max !== undefined) return new Reservation([claim], [state]);
-    const remaining = rule.settings.burst === undefined ? Infinity : state.remaining;
-    return new Reservation([{ key, quota: rule.quota(Infinity, cost) }], [{ ...state, remaining }]);
+  /** Tells whether these claims would pass, under the overrides in force. It spends nothing. */
+  async peek(given: readonly Claim[]): Promise<Reservation> {
+    const claims = this.options.overrides.applyTo(given);
+    return new Reservation(
+      claims,
+      await Promise.all(claims.map((claim) => this.look(claim, 'peek'))),
+    );
   }
 
-  async reset(rule: Rule, key: string): Promise<void> {
-    await this.change(rule, key, { verb: 'reset' });
-    this.reporter.emit({ type: 'reset', name: rule.budget.name, key });
+  /** Records each claim's cost, even past its limit. */
+  async charge(given: readonly Claim[]): Promise<Reservation> {
+    const claims = this.options.overrides.applyTo(given);
+    const charging = claims.map(
+      async (claim) => (await this.apply(claim, { verb: 'charge', ageMs: 0 })) ?? unlimited(claim),
+    );
+    return new Reservation(claims, await Promise.all(charging));
   }
 
-  async block(rule: Rule, key: string, ms: number): Promise<void> {
-    await this.change(rule, key, { verb: 'block', ms });
-    this.reporter.emit({ type: 'block', name: rule.budget.name, key, ms });
+  /** Changes one counter. Resolves to undefined if the store did not confirm it. */
+  async apply(claim: Claim, change: Change): Promise<CounterState | undefined> {
+    const state = await this.store.apply(claim, change);
+    this.waitingRoom.notify(claim, 0);
+    return state;
   }
 
-  /** No `key`: the whole rule. No `forMs`: for good. `max: null` removes the override. */
-  async override(
-    name: string,
-    key: string | undefined,
-    max: number | null,
-    forMs?: number,
-  ): Promise<void> {
-    const { overrides, archive, clock } = this.options;
-    const until = clock() + (forMs ?? Infinity);
-    await archive?.write(name, key ?? '', max, forMs ?? Infinity);
-    if (max === null) overrides.delete(name, key ?? '');
-    else overrides.set({ name, key: key ?? '', max, until });
+  /** Makes the calls that wait ask again, after a limit has changed. */
+  retryWaiting(): void {
     this.waitingRoom.notifyAll();
-    this.reporter.emit({ type: 'override', name, key, max, forMs });
+  }
+
+  /** Resolves when the store has all that this process owes it. */
+  async flush(): Promise<void> {
+    await this.store.flush();
   }
 
   /** Answers all who wait, so that the server can finish their requests. */
@@ -157,16 +133,16 @@ export class Limiter {
   async close(): Promise<void> {
     this.stopWaiting();
     this.settlement.slots.close();
-    this.options.archive?.stop();
+    this.options.overrideStore?.stop();
     await this.store.close();
   }
 
-  private ask<T>(claims: readonly Claim[], conclude: Conclusion<T>): MaybePromise<T> {
-    if (!claims.some(takesSlot)) return this.store.decide(claims, conclude);
+  private ask(claims: readonly Claim[]): MaybePromise<readonly CounterState[]> {
+    if (!claims.some(takesSlot)) return this.store.decide(claims);
     this.settlement.slots.renewDue();
-    return this.store.decide(claims, (_, states) => {
+    return andThen(this.store.decide(claims), (states) => {
       this.settlement.open(claims, states);
-      return conclude(claims, states);
+      return states;
     });
   }
 
@@ -182,6 +158,7 @@ export class Limiter {
         type: 'decision',
         decision,
         keys: claims.map(({ key }) => key),
+        rules: claims.map(({ quota }) => quota.budget.name),
         storeMs,
       });
     }
@@ -192,13 +169,6 @@ export class Limiter {
     if (!this.options.enabled) return unlimited(claim);
     if (takesSlot(claim)) this.settlement.slots.renewDue();
     return (await this.store.apply(claim, { verb }))!;
-  }
-
-  private async change(rule: Rule, key: string, change: Change): Promise<void> {
-    const max = this.options.overrides.maxFor(rule.budget.name, key) ?? rule.traits.max;
-    const claim = { key, quota: rule.quota(max ?? MAX_UNITS, 1) };
-    if (!(await this.store.apply(claim, change))) throw new StoreUnavailableError();
-    this.waitingRoom.notify(claim, 0);
   }
 }
 

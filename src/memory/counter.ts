@@ -1,5 +1,5 @@
 import { EvictionPriority, type TableEntry } from '../core/stores/key-table.js';
-import type { Quota } from '../core/model/store.js';
+import type { Quota } from '../core/model/rule.js';
 
 const STANDING_BITS = 3;
 

@@ -1,13 +1,13 @@
-import type { Quota } from '../core/model/store.js';
+import type { Quota } from '../core/model/rule.js';
 import { Counter } from './counter.js';
 
 /** The twin of lua/fixed-window.lua. */
 export class FixedWindow extends Counter {
   private endsAt = 0;
 
-  refresh({ budget: { windowMs } }: Quota, now: number): void {
+  refresh({ budget }: Quota, now: number): void {
     if (this.used > 0 && now < this.endsAt) return;
-    this.endsAt = (Math.floor(now / windowMs) + 1) * windowMs;
+    this.endsAt = budget.window.periodAt(now).end;
     this.used = this.pending = 0;
   }
 

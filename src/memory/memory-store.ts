@@ -1,17 +1,15 @@
-import type { LocalStore } from '../core/stores/failover-store.js';
+import type { LocalStore } from '../core/model/store.js';
 import { KeyTable, EvictionPriority } from '../core/stores/key-table.js';
+import { canEverFit, type Claim } from '../core/model/claim.js';
 import {
-  canEverFit,
   type Change,
-  type Claim,
   type Clock,
-  type Conclusion,
   syntheticState,
   NO_CHARGE,
   type CounterState,
   type Receipt,
-  type Quota,
 } from '../core/model/store.js';
+import { type Quota } from '../core/model/rule.js';
 import type { Counter } from './counter.js';
 import { FixedWindow } from './fixed-window.js';
 import { SlidingWindow } from './sliding-window.js';
@@ -59,6 +57,7 @@ function report(
     blockedMs: blockedMsOf(counter, now),
     chargeId,
     generation: counter.generation,
+    storeTime: now,
     fallback: undefined,
   };
 }
@@ -89,9 +88,7 @@ export class MemoryStore implements LocalStore {
     this.counters = new KeyTable(maxKeys, EvictionPriority.refused, clock);
   }
 
-  decide<T>(claims: readonly Claim[], conclude: Conclusion<T>): T {
-    return conclude(claims, this.chargeAll(claims));
-  }
+  flush(): void {}
 
   apply(claim: Claim, change: Change): CounterState | undefined {
     const now = this.clock();
@@ -110,7 +107,7 @@ export class MemoryStore implements LocalStore {
       } else if (
         found ||
         receipt.chargeId === NO_CHARGE ||
-        receipt.chargeId + quota.budget.windowMs <= now
+        receipt.chargeId + quota.budget.window.ms <= now
       ) {
         chargeId = this.charge(counter, quota, now, quota.cost, 0);
       }
@@ -123,7 +120,7 @@ export class MemoryStore implements LocalStore {
     this.counters.clear();
   }
 
-  private chargeAll(claims: readonly Claim[]): readonly CounterState[] {
+  decide(claims: readonly Claim[]): readonly CounterState[] {
     const now = this.clock();
     const count = claims.length;
     if (!this.makeRoom(claims, now))
@@ -178,7 +175,7 @@ export class MemoryStore implements LocalStore {
     counter.max = quota.max;
     const chargeId = counter.charge(quota, now, units, held);
     // Forgetting a held slot would let one call too many run.
-    if (counter.used >= quota.capacity || quota.budget.algorithm === 'concurrency') {
+    if (counter.used >= quota.capacity || quota.budget.leased) {
       counter.standing = EvictionPriority.exhausted;
     } else counter.standing = fresh ? EvictionPriority.idle : EvictionPriority.active;
     return chargeId;

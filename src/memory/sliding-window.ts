@@ -1,4 +1,4 @@
-import type { Quota } from '../core/model/store.js';
+import type { Quota } from '../core/model/rule.js';
 import { Counter } from './counter.js';
 
 const EXACT_UP_TO = 1000;
@@ -12,7 +12,7 @@ export class SlidingWindow extends Counter {
   private log: number[] | undefined = undefined;
 
   refresh({ budget }: Quota, now: number): void {
-    const cutoff = now - budget.windowMs;
+    const cutoff = now - budget.window.ms;
     if (this.used === 0 || this.oldest > cutoff) return;
     const { log } = this;
     if (log === undefined || log[log.length - ENTRY]! <= cutoff) return this.empty();
@@ -31,15 +31,15 @@ export class SlidingWindow extends Counter {
       if (excess > this.used - log[log.length - ENTRY + UNITS]!) index = log.length - ENTRY;
       else for (let sum = log[UNITS]!; sum < excess; sum += log[index + UNITS]!) index += ENTRY;
     }
-    return (log?.[index] ?? this.oldest) + budget.windowMs - now;
+    return (log?.[index] ?? this.oldest) + budget.window.ms - now;
   }
 
   reset({ budget }: Quota, now: number): number {
-    return this.used > 0 ? this.oldest + budget.windowMs - now : 0;
+    return this.used > 0 ? this.oldest + budget.window.ms - now : 0;
   }
 
   charge({ budget, max }: Quota, now: number, units: number, held: number): number {
-    const grid = max > EXACT_UP_TO ? Math.ceil(budget.windowMs / 1000) : 1;
+    const grid = max > EXACT_UP_TO ? Math.ceil(budget.window.ms / 1000) : 1;
     let time = Math.ceil(now / grid) * grid;
     const { log } = this;
     if (this.used === 0) {

@@ -1,4 +1,4 @@
-import type { Quota } from '../core/model/store.js';
+import type { Quota } from '../core/model/rule.js';
 import { Counter } from './counter.js';
 
 /** The twin of lua/token-bucket.lua, which explains the amounts. */
@@ -19,7 +19,7 @@ export class TokenBucket extends Counter {
   }
 
   wait({ budget }: Quota, now: number, excess: number): number {
-    const surplus = this.debt - (this.used - excess) * budget.windowMs;
+    const surplus = this.debt - (this.used - excess) * budget.window.ms;
     return this.time - now + Math.ceil(surplus / this.rate);
   }
 
@@ -34,12 +34,12 @@ export class TokenBucket extends Counter {
       this.rate = quota.max;
     }
     this.pending += held;
-    this.setDebt(quota, this.debt + units * quota.budget.windowMs);
+    this.setDebt(quota, this.debt + units * quota.budget.window.ms);
     return this.refilled;
   }
 
   amend(quota: Quota, refilledThen: number, change: number): boolean {
-    const { windowMs } = quota.budget;
+    const windowMs = quota.budget.window.ms;
     const unrefilled = Math.max(0, quota.cost * windowMs - (this.refilled - refilledThen));
     this.pending = Math.max(0, this.pending - quota.held);
     this.setDebt(quota, Math.max(0, this.debt + Math.max(change * windowMs, -unrefilled)));
@@ -52,7 +52,7 @@ export class TokenBucket extends Counter {
 
   private setDebt({ budget }: Quota, debt: number): void {
     this.debt = debt;
-    this.used = Math.ceil(debt / budget.windowMs);
+    this.used = Math.ceil(debt / budget.window.ms);
     if (debt === 0) this.pending = 0;
   }
 }

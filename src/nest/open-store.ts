@@ -3,6 +3,8 @@ import type { Reporter } from '../core/model/events.js';
 import { FailoverStore } from '../core/stores/failover-store.js';
 import type { OverrideStore, Overrides } from '../core/catalog/overrides.js';
 import type { Store } from '../core/model/store.js';
+import { Administration } from '../core/administration.js';
+import { Limiter } from '../core/limiter.js';
 import { MemoryStore } from '../memory/memory-store.js';
 import { checkRedisSource } from '../redis/client/connection.js';
 import { RedisContext } from '../redis/link.js';
@@ -25,14 +27,14 @@ export interface SharedData {
   run(lua: string, name: string, suffixes: readonly string[], args: string[]): Promise<unknown>;
 }
 
-export interface OpenStore {
+interface OpenStore {
   readonly store: Store;
   /** Undefined in memory. */
   readonly shared: SharedData | undefined;
 }
 
 /** The one place that picks a store. */
-export async function openStore(
+async function openStore(
   settings: ModuleSettings,
   overrides: Overrides,
   reporter: Reporter,
@@ -68,4 +70,21 @@ export async function openStore(
       run: (lua, name, suffixes, args) => link.runShared(scriptOf(lua), name, suffixes, args),
     },
   };
+}
+
+export interface OpenLimiter {
+  readonly limiter: Limiter;
+  readonly administration: Administration;
+  readonly shared: SharedData | undefined;
+}
+
+/** Builds the limiter of an app on the store that its options name. */
+export async function openLimiter(
+  settings: ModuleSettings,
+  { overrides, reporter }: { overrides: Overrides; reporter: Reporter },
+): Promise<OpenLimiter> {
+  const { store, shared } = await openStore(settings, overrides, reporter);
+  const parts = { ...settings, overrides, reporter, overrideStore: shared?.archive };
+  const limiter = new Limiter({ ...parts, store });
+  return { limiter, administration: new Administration({ ...parts, limiter }), shared };
 }

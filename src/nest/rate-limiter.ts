@@ -1,12 +1,14 @@
 import { Inject, Injectable } from '@nestjs/common';
 import type { Entry, LimitOptions } from '../core/catalog/catalog.js';
-import type { Decision, Reservation } from '../core/model/decision.js';
+import type { Decision } from '../core/model/decision.js';
+import type { Reservation } from '../core/settlement/reservation.js';
 import { type Duration, parseRuleDuration } from '../core/input/duration.js';
 import { BadInputError, RateLimitConfigError, within } from '../core/input/errors.js';
 import type { KeyValue } from '../core/model/key.js';
 import { checkOptionNames, parseUnits } from '../core/input/parse.js';
 import type { AlgorithmOptions, BucketOptions, SharedOptions } from '../core/model/settings.js';
-import { andThen, type Claim } from '../core/model/store.js';
+import { andThen } from '../core/model/store.js';
+import { type Claim } from '../core/model/claim.js';
 import { CONFIRM_AFTER_MS } from './call/call.js';
 import { UndecidedException } from './transports/exceptions.js';
 import { Runtime } from './runtime.js';
@@ -80,9 +82,9 @@ export class RateLimiter {
 
   /** Tells whether a call would pass, and what is left. Spends nothing. */
   async peek(limit: Limit): Promise<Decision> {
-    const { limiter, limits } = this.runtime;
+    const { administration, limits } = this.runtime;
     const [entry, key] = this.locate(limit);
-    return await limiter.peek(
+    return await administration.peek(
       entry.rule,
       key,
       limits.max(entry, limit),
@@ -93,13 +95,13 @@ export class RateLimiter {
   /** Forgets all that a key has spent, and lifts its block. */
   async reset(limit: Limit): Promise<void> {
     const [{ rule }, key] = this.locate(limit);
-    await this.runtime.limiter.reset(rule, key);
+    await this.runtime.administration.reset(rule, key);
   }
 
   /** Refuses a key under this rule for `duration` from now. */
   async block(limit: Limit, duration: Duration): Promise<void> {
     const [{ rule }, key] = this.locate(limit);
-    await this.runtime.limiter.block(rule, key, parseRuleDuration('The block', duration));
+    await this.runtime.administration.block(rule, key, parseRuleDuration('The block', duration));
   }
 
   /** Changes a rule's `max` on every instance: for one key, or with no key for all. `null` undoes it. */
@@ -107,7 +109,7 @@ export class RateLimiter {
     target: Pick<Subject, 'key' | 'ip'> & { name: string },
     override: OverrideOptions | null,
   ): Promise<void> {
-    const { limiter, limits, catalog } = this.runtime;
+    const { administration, limits, catalog } = this.runtime;
     const [max, forMs] = within('override', () => {
       checkOptionNames(target, ['name', 'key', 'ip']);
       if (override === null) return [null, undefined];
@@ -120,7 +122,7 @@ export class RateLimiter {
     // A key that is present but empty is an error, never the whole rule.
     const forOneKey = 'key' in target || 'ip' in target;
     const key = forOneKey ? this.checked(() => limits.key(entry, target)) : undefined;
-    await limiter.override(entry.rule.budget.name, key, max, forMs);
+    await administration.override(entry.rule.budget.name, key, max, forMs);
   }
 
   private claimsOf(limits: readonly LimitOptions[]): Claim[] {

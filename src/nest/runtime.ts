@@ -2,10 +2,11 @@ import { type ExecutionContext, Logger, type Type } from '@nestjs/common';
 import type { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import { AddressKeys } from '../core/input/address.js';
 import { Catalog } from '../core/catalog/catalog.js';
-import { Reservation } from '../core/model/decision.js';
+import { Reservation } from '../core/settlement/reservation.js';
 import { Reporter } from '../core/model/events.js';
 import { LimitReader } from '../core/catalog/limit-reader.js';
-import { Limiter } from '../core/limiter.js';
+import type { Administration } from '../core/administration.js';
+import type { Limiter } from '../core/limiter.js';
 import { Overrides } from '../core/catalog/overrides.js';
 import type { MaybePromise } from '../core/model/store.js';
 import { registrationsOf } from './wiring/app-handle.js';
@@ -17,7 +18,7 @@ import { ClientAddresses } from './transports/client-address.js';
 import { firstRuleSite } from './rules/declarations.js';
 import { RateLimitException } from './transports/exceptions.js';
 import type { ModuleSettings } from './module-options.js';
-import { openStore, type SharedData } from './open-store.js';
+import { openLimiter, type SharedData } from './open-store.js';
 import type { Plan } from './rules/plan.js';
 import { Planner } from './rules/planner.js';
 import { Registry } from './wiring/registry.js';
@@ -39,6 +40,7 @@ export class Runtime {
   readonly claims: ClaimReader;
   readonly limits: LimitReader;
   limiter!: Limiter;
+  administration!: Administration;
   /** Undefined in memory. */
   shared: SharedData | undefined;
 
@@ -65,17 +67,7 @@ export class Runtime {
   /** Checks every rule before it opens a connection. */
   static async start(options: ModuleSettings, host: Host): Promise<Runtime> {
     const runtime = new Runtime(options, host);
-    const { overrides, reporter } = runtime;
-    const { store, shared } = await openStore(options, overrides, reporter);
-    runtime.shared = shared;
-    runtime.limiter = new Limiter({
-      ...options,
-      store,
-      overrides,
-      reporter,
-      archive: shared?.archive,
-    });
-    return runtime;
+    return Object.assign(runtime, await openLimiter(options, runtime));
   }
 
   /** Starts the call that Nest's guards are looking at, unless it has no rules or has started. */

@@ -1,4 +1,4 @@
-import type { Claim } from '../core/model/store.js';
+import type { Claim } from '../core/model/claim.js';
 
 /** Raised, with a migration, whenever stored data changes shape. See docs/guarantees.md. */
 const FORMAT = 'v1';

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { clearTimeout, setTimeout } from 'node:timers';
-import { StoreUnavailableError } from '../core/limiter.js';
+import { StoreUnavailableError } from '../core/input/errors.js';
 import type { Override, OverrideStore, Overrides } from '../core/catalog/overrides.js';
 import { sharedKeyValue } from './key-layout.js';
 import type { RedisContext } from './link.js';

@@ -1,18 +1,17 @@
 import { setImmediate } from 'node:timers';
 import { RateLimitConfigError } from '../core/input/errors.js';
 import { EVERYONE } from '../core/model/key.js';
-import {
-  type Change,
-  type Claim,
-  type CounterState,
-  type RemoteStore,
-} from '../core/model/store.js';
+import { type Change, type MaybePromise } from '../core/model/store.js';
+import { type Claim } from '../core/model/claim.js';
+import { type RemoteStore } from '../core/model/remote-store.js';
 import { Batch } from './counters/batch.js';
 import type { RedisContext } from './link.js';
 import { type Caller, canJoin, type Operation } from './counters/operation.js';
 import { remedyFor } from './remedies.js';
 import { BOOT_TEST } from './scripts.js';
 import { Shard } from './shard.js';
+
+import { NOT_RUN, type RemoteAnswer } from '../core/model/remote-store.js';
 
 const BOOT_WAIT_MS = 2000;
 
@@ -51,28 +50,34 @@ export class RedisStore implements RemoteStore {
     return this.link.connection.slotOf(key);
   }
 
-  decide(claims: readonly Claim[]): Promise<CounterState[] | undefined> | undefined {
+  decide(claims: readonly Claim[]): MaybePromise<RemoteAnswer> {
     return this.submit(claims, undefined);
   }
 
-  apply(claim: Claim, change: Change): Promise<CounterState | undefined> | undefined {
-    return this.submit([claim], change)?.then((states) => states?.[0]);
+  apply(claim: Claim, change: Change): MaybePromise<RemoteAnswer> {
+    return this.submit([claim], change);
+  }
+
+  onRecovery(listener: () => void): void {
+    this.link.options.reporter.listeners.push((event) => event.type === 'store-up' && listener());
+  }
+
+  async flush(): Promise<void> {
+    this.sendGathered();
+    await Promise.all([...this.shards.values()].map((shard) => shard.idle()));
   }
 
   async close(): Promise<void> {
     if (this.closed) return;
-    this.flush();
+    this.sendGathered();
     this.closed = true;
     await Promise.all([...this.shards.values()].map((shard) => shard.close()));
     this.link.close();
   }
 
-  private submit(
-    claims: readonly Claim[],
-    change: Change | undefined,
-  ): Promise<CounterState[] | undefined> | undefined {
+  private submit(claims: readonly Claim[], change: Change | undefined): MaybePromise<RemoteAnswer> {
     const slot = this.partitionOf(claims[0]!);
-    if (this.closed || this.shardAt(slot).breaker.down) return undefined;
+    if (this.closed || this.shardAt(slot).breaker.down) return NOT_RUN;
     return new Promise((caller) => this.gather(slot, claims, change, caller));
   }
 
@@ -94,11 +99,11 @@ export class RedisStore implements RemoteStore {
     if (batch.full) this.send(batch);
     if (!this.flushDue) {
       this.flushDue = true;
-      setImmediate(this.flush);
+      setImmediate(this.sendGathered);
     }
   }
 
-  private readonly flush = (): void => {
+  private readonly sendGathered = (): void => {
     const batches = this.gathering;
     this.flushDue = false;
     this.gathering = new Map();

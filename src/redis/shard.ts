@@ -1,4 +1,4 @@
-import type { Claim } from '../core/model/store.js';
+import type { Claim } from '../core/model/claim.js';
 import type { Batch } from './counters/batch.js';
 import { Breaker } from './breaker.js';
 import type { RedisContext } from './link.js';
@@ -19,7 +19,7 @@ export class Shard {
   private backlog: Batch[] = [];
   private queued = 0;
   private inFlight = 0;
-  private onIdle: (() => void) | undefined;
+  private readonly onIdle: (() => void)[] = [];
 
   constructor(
     private readonly link: RedisContext,
@@ -43,8 +43,12 @@ export class Shard {
   }
 
   /** Resolves when every batch has been answered or has failed. */
+  async idle(): Promise<void> {
+    if (this.inFlight > 0) await new Promise<void>((resolve) => this.onIdle.push(resolve));
+  }
+
   async close(): Promise<void> {
-    if (this.inFlight > 0) await new Promise<void>((resolve) => (this.onIdle = resolve));
+    await this.idle();
     this.breaker.close();
   }
 
@@ -103,7 +107,7 @@ export class Shard {
       this.queued -= batch.operations.length;
       this.write(batch);
     }
-    if (this.inFlight === 0) this.onIdle?.();
+    if (this.inFlight === 0) for (const resolve of this.onIdle.splice(0)) resolve();
   }
 
   private readonly onBadKey = (claims: readonly Claim[], problem: string): void => {

@@ -43,14 +43,14 @@ function subjectOf({ part, label }: Source): string {
 }
 
 export function documentLimit({ rule, parsed }: BoundRule): DocumentedLimit {
-  const { algorithm, windowMs, burst, count, blockMs, waitMs } = parsed.settings;
+  const { algorithm, window, burst, count, blockMs, waitMs } = parsed.settings;
   const cost = typeof parsed.cost === 'number' && !parsed.finalCost ? parsed.cost : null;
   const varying = parsed.key.filter(({ fixed }) => fixed === undefined);
   return {
     name: rule.budget.name,
     algorithm,
     max: typeof parsed.max === 'number' ? parsed.max : null,
-    ...(algorithm !== 'concurrency' && { window: windowMs / 1000 }),
+    ...(algorithm !== 'concurrency' && { window: window.ms / 1000 }),
     ...(burst !== undefined && { burst }),
     ...(cost !== 1 && { cost }),
     per: parsed.key.length === 0 ? [ADDRESS] : varying.map(subjectOf),

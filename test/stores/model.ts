@@ -153,6 +153,7 @@ export class Model {
       name: limit.name,
       max: limit.max,
       remaining: blocked ? 0 : Math.max(0, capacity(limit) - this.used(limit)),
+      used: this.used(limit),
       resetMs: reason === 'blocked' ? retryAfterMs : this.untilReset(limit),
       retryAfterMs,
       reason,

@@ -3,7 +3,9 @@ import type { Catalog, Entry, LimitOptions } from './catalog.js';
 import { BadInputError, quote, RateLimitConfigError, within } from '../input/errors.js';
 import { encodeKey, EVERYONE, joinKeys, type KeyFold } from '../model/key.js';
 import { parseUnits, toUnits } from '../input/parse.js';
-import type { Claim } from '../model/store.js';
+import type { Claim } from '../model/claim.js';
+
+import { ResolvedLimit } from './resolved-limit.js';
 
 const FOLDED: KeyFold = { ignoreCase: true, foldsByDefault: false, secret: false, address: false };
 
@@ -26,6 +28,7 @@ export class LimitReader {
   ) {}
 
   claim(options: LimitOptions): Claim {
+    if (options instanceof ResolvedLimit) return options;
     const entry = this.catalog.resolve(options);
     const max = this.max(entry, options);
     if (max === undefined) {

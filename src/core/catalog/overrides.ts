@@ -1,4 +1,5 @@
-import type { Claim, Clock } from '../model/store.js';
+import type { Claim } from '../model/claim.js';
+import type { Clock } from '../model/store.js';
 
 export interface Override {
   readonly name: string;

@@ -29,3 +29,10 @@ export function within<T>(place: string, work: () => T): T {
     throw new RateLimitConfigError(`${place}: ${error.message}`);
   }
 }
+
+/** A change that could not be stored, because Redis did not answer. */
+export class StoreUnavailableError extends Error {
+  constructor() {
+    super('The rate-limit store did not confirm the change. Try again when Redis is back.');
+  }
+}

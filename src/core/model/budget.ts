@@ -1,7 +1,7 @@
-import { formatDuration } from '../input/duration.js';
 import { RateLimitConfigError } from '../input/errors.js';
 import { escapeText, type KeyFold } from './key.js';
 import type { Algorithm, Settings } from './settings.js';
+import type { Window } from './window.js';
 
 /** The letter of the counter behind each algorithm. Slots are a sliding window of leases. */
 const COUNTER_KINDS = {
@@ -14,8 +14,8 @@ const COUNTER_KINDS = {
 export type CounterKind = (typeof COUNTER_KINDS)[Algorithm];
 
 /** Such as `'1m'`, `'1s/token-bucket'` or `'concurrency/shadow'`: all that a budget's rules share. */
-export function describeShape(shape: Pick<Settings, 'algorithm' | 'windowMs' | 'shadow'>): string {
-  const parts = shape.algorithm === 'concurrency' ? [] : [formatDuration(shape.windowMs)];
+export function describeShape(shape: Pick<Settings, 'algorithm' | 'window' | 'shadow'>): string {
+  const parts = shape.algorithm === 'concurrency' ? [] : [shape.window.label];
   if (shape.algorithm !== 'sliding-window') parts.push(shape.algorithm);
   if (shape.shadow) parts.push('shadow');
   return parts.join('/');
@@ -24,7 +24,11 @@ export function describeShape(shape: Pick<Settings, 'algorithm' | 'windowMs' | '
 /** A family of counters, one for each key, that any number of rules can share. */
 export class Budget {
   readonly algorithm: Algorithm;
-  readonly windowMs: number;
+  readonly window: Window;
+  /** Its units are concurrency slots: leases that are renewed until the call ends. */
+  readonly leased: boolean;
+  /** The name in decisions and headers. It differs from `name` for one of a rule's `limits`. */
+  readonly limitName: string;
   readonly shadow: boolean;
   readonly kind: CounterKind;
   /** Names the budget in a store. A new algorithm or window starts new counters. */
@@ -41,11 +45,13 @@ export class Budget {
     anonymous = false,
   ) {
     this.algorithm = settings.algorithm;
-    this.windowMs = settings.windowMs;
+    this.window = settings.window;
+    this.leased = this.algorithm === 'concurrency';
+    this.limitName = name;
     this.shadow = settings.shadow;
     this.kind = COUNTER_KINDS[this.algorithm];
     const storedName = anonymous ? (this.shadow ? '*shadow' : '*') : escapeText(name);
-    const storedShape = this.algorithm === 'concurrency' ? 'c' : `${this.kind}${this.windowMs}`;
+    const storedShape = this.algorithm === 'concurrency' ? 'c' : `${this.kind}${this.window.id}`;
     this.id = `${storedName}:${storedShape}`;
   }
 

@@ -8,6 +8,8 @@ export type RateLimitEvent =
       readonly decision: Decision;
       /** The key of each of `decision.limits`. */
       readonly keys: readonly string[];
+      /** The rule of each of `decision.limits`. It differs from their `name` for a rule's `limits`. */
+      readonly rules: readonly string[];
       /** Milliseconds that the store took; undefined for a rule with `wait`. */
       readonly storeMs: number | undefined;
     }
@@ -16,6 +18,15 @@ export type RateLimitEvent =
   | { readonly type: 'store-up'; readonly shard: string; readonly downMs: number }
   /** The number of calls that wait in this process has changed. */
   | { readonly type: 'queue'; readonly depth: number }
+  /** A charge took a key across one of the shares of `notifyAt`. One process gets this event. */
+  | {
+      readonly type: 'threshold';
+      readonly name: string;
+      readonly key: string;
+      readonly threshold: number;
+      readonly used: number;
+      readonly max: number;
+    }
   | { readonly type: 'reset'; readonly name: string; readonly key: string }
   | { readonly type: 'block'; readonly name: string; readonly key: string; readonly ms: number }
   | {
@@ -41,6 +52,7 @@ export function outcomeOf({ allowed, shadow }: LimitStatus): Outcome {
 export interface Log {
   log(message: string): void;
   warn(message: string): void;
+  error(message: string): void;
 }
 
 const MAX_TOPICS = 1000;

@@ -1,6 +1,22 @@
 import type { Budget } from './budget.js';
 import type { Settings } from './settings.js';
-import type { Quota } from './store.js';
+
+/** The numbers of one call under one rule. A quota is never changed, so like calls share one. */
+export interface Quota {
+  readonly rule: Rule;
+  readonly budget: Budget;
+  readonly max: number;
+  /** The most units that the counter may hold: `burst` or `max`. */
+  readonly capacity: number;
+  readonly cost: number;
+  /** The units that must be free. */
+  readonly need: number;
+  /** The part of `cost` that cannot start a block until an `amend` confirms it. */
+  readonly held: number;
+  readonly blockMs: number;
+  /** A sliding window logs this charge at the end of its grid cell, however short the log is. */
+  readonly onGrid: boolean;
+}
 
 /** What a rule says beyond its settings. */
 export interface RuleTraits {
@@ -10,6 +26,8 @@ export interface RuleTraits {
   readonly weighted: boolean;
   /** Its charges may be given back or lowered when the call ends. */
   readonly provisional: boolean;
+  /** Its limits come with each call, so a block by hand is not stored in any of its counters. */
+  readonly dynamic?: boolean;
 }
 
 /** A declared limit, checked once, that hands out the quota of each call. */
@@ -37,6 +55,7 @@ export class Rule {
       need,
       held: this.traits.provisional && settings.blockMs > 0 ? cost : 0,
       blockMs: settings.blockMs,
+      onGrid: false,
     });
   }
 }

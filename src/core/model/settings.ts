@@ -3,6 +3,8 @@ import { type Duration, parseRuleDuration } from '../input/duration.js';
 import { quote, RateLimitConfigError } from '../input/errors.js';
 import { parseChoice, parseFlag, parseUnits } from '../input/parse.js';
 
+import { RollingWindow, type Window } from './window.js';
+
 const ALGORITHMS = ['sliding-window', 'token-bucket', 'fixed-window', 'concurrency'] as const;
 const COUNTS = ['all', 'failures', 'successes'] as const;
 const FAILURE_MODES = ['memory', 'allow', 'deny'] as const;
@@ -89,8 +91,12 @@ export interface Settings {
   readonly name: string | undefined;
   readonly algorithm: Algorithm;
   /** For concurrency, the lease of a slot. */
-  readonly windowMs: number;
+  readonly window: Window;
   readonly burst: number | undefined;
+  /** Shares of `max` at which a `threshold` event is sent, in rising order. */
+  readonly notifyAt: readonly number[];
+  /** Undefined leaves prefetch to the module's setting. */
+  readonly prefetch: boolean | undefined;
   readonly count: (typeof COUNTS)[number];
   readonly blockMs: number;
   readonly waitMs: number;
@@ -133,7 +139,9 @@ export function parseSettings(raw: RawSettings): Settings {
   const settings: Settings = {
     name: optional(raw.name, parseName),
     algorithm,
-    windowMs: concurrency ? LEASE_MS : parseRuleDuration('window', raw.window),
+    window: new RollingWindow(concurrency ? LEASE_MS : parseRuleDuration('window', raw.window)),
+    notifyAt: [],
+    prefetch: undefined,
     burst: optional(raw.burst, (burst) => parseUnits('burst', burst, 1)),
     count: parseChoice('count', raw.count ?? 'all', COUNTS),
     blockMs: optional(raw.block, (block) => parseRuleDuration('block', block)) ?? 0,

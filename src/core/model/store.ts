@@ -1,118 +1,99 @@
-import type { Budget } from './budget.js';
-import type { Rule } from './rule.js';
+import type { Claim } from './claim.js';
 
-/** Milliseconds since the epoch, whole. */
+/** Gives whole milliseconds since the epoch. */
 export type Clock = () => number;
 
-/** What a call asks of a counter. Never changed, so like calls share one object. */
-export interface Quota {
-  readonly rule: Rule;
-  readonly budget: Budget;
-  readonly max: number;
-  /** The most units that the counter may hold: `burst` or `max`. */
-  readonly capacity: number;
-  readonly cost: number;
-  /** The units that must be free. */
-  readonly need: number;
-  /** The part of `cost` that cannot start a block until an `amend` confirms it. */
-  readonly held: number;
-  readonly blockMs: number;
-}
+export type MaybePromise<T> = T | Promise<T>;
 
-export interface Claim {
-  readonly quota: Quota;
-  /** In stored form. */
-  readonly key: string;
-}
-
-/** A `chargeId` of a state that charged nothing. */
+/** The `chargeId` of a state that charged nothing. */
 export const NO_CHARGE = -1;
 
-/** Finds a charge again. */
+/** A receipt lets a store find one of its charges again. */
 export interface Receipt {
+  /** In a sliding window, this is the time at which the charge is logged. */
   readonly chargeId: number;
+  /** A counter gets a new generation whenever it starts from empty, which voids older receipts. */
   readonly generation: number;
 }
 
 /** A counter's state after an operation. */
 export interface CounterState extends Receipt {
-  /** Free units; negative after a raised cost or a lowered `max`. */
+  /** The free units. They are negative after a charge past the limit or a lowered `max`. */
   readonly remaining: number;
-  /** Time until the next unit leaves. */
+  /** Milliseconds until the next spent unit is free again. */
   readonly resetMs: number;
-  /** Time until the claim fits, blocks aside: 0 if it does, Infinity if it never will. */
+  /** Milliseconds until the claim fits, blocks aside: 0 if it does, Infinity if it never will. */
   readonly waitMs: number;
+  /** Milliseconds until the key's block ends; 0 if it has none. */
   readonly blockedMs: number;
-  /** Set when Redis should have answered and something else did. */
+  /** The store's own time at the operation; 0 if no counter was read. */
+  readonly storeTime: number;
+  /** Names the `whenRedisFails` mode that answered, if Redis should have and did not. */
   readonly fallback: 'memory' | 'allow' | 'deny' | undefined;
-  /** Only from `recall`: the `max` of the last charge, or 0 if the counter is empty. */
+  /** Only `recall` sets this: the `max` of the last charge, or 0 if the counter is empty. */
   readonly lastMax?: number;
 }
 
 /** What can be done to one counter besides deciding. */
 export type Change =
+  /** `peek` reads the counter, `recall` also reads `lastMax`, and `reset` deletes the counter. */
   | { readonly verb: 'peek' | 'recall' | 'reset' }
   | { readonly verb: 'block'; readonly ms: number }
   /**
-   * `amend` confirms a charge at `final` units. If it has left, only a rise is charged, now.
+   * `charge` records the claim's `cost` and `held` as spent `ageMs` ago, even past the limit or a
+   * block. Units that would have left by now are not recorded. A log never goes back before its
+   * newest entry. The answer is a receipt.
+   */
+  | { readonly verb: 'charge'; readonly ageMs: number }
+  /**
+   * `amend` confirms a charge at `final` units. If the charge has left, only a rise is charged, now.
    * `renew` moves a lease to now, also one that has lapsed, but not one that was reset.
    */
   | { readonly verb: 'amend' | 'renew'; readonly receipt: CounterState; readonly final: number };
 
-export type MaybePromise<T> = T | Promise<T>;
-
-/** What becomes of a store's states. The store applies it, which saves each call a promise. */
-export type Conclusion<T> = (claims: readonly Claim[], states: readonly CounterState[]) => T;
-
-export const keepReadings: Conclusion<readonly CounterState[]> = (_, states) => states;
-
-/** Holds counters. It always answers, and carries out operations in the order they were asked. */
+/** A store holds counters. It always answers, and runs operations in the order they were asked. */
 export interface Store {
-  /** Charges every claim or none; a shadow claim that does not fit only leaves itself out. */
-  decide<T>(claims: readonly Claim[], conclude: Conclusion<T>): MaybePromise<T>;
-  /** Undefined if the change could not be made. */
+  /** Charges every claim or none. A shadow claim that does not fit only leaves itself out. */
+  decide(claims: readonly Claim[]): MaybePromise<readonly CounterState[]>;
+  /** Gives undefined if the store did not confirm the change. */
   apply(claim: Claim, change: Change): MaybePromise<CounterState | undefined>;
+  /** Resolves when all that was asked so far has been stored, or cannot be for now. */
+  flush(): MaybePromise<void>;
   close(): MaybePromise<void>;
 }
 
-/** A store across a network. It answers undefined instead of failing or hanging. */
-export interface RemoteStore extends Omit<Store, 'decide'> {
-  /** Only claims of one partition can be decided together. */
-  partitionOf(claim: Claim): number;
-  decide(claims: readonly Claim[]): Promise<readonly CounterState[] | undefined> | undefined;
+/** A store in this process, which answers at once. */
+export interface LocalStore extends Store {
+  decide(claims: readonly Claim[]): readonly CounterState[];
+  apply(claim: Claim, change: Change): CounterState | undefined;
 }
 
-export function sameQuota(a: Quota, b: Quota): boolean {
-  return (
-    a === b || (a.rule === b.rule && a.max === b.max && a.cost === b.cost && a.need === b.need)
-  );
-}
-
-export function canEverFit(quota: Quota): boolean {
-  return quota.capacity > 0 && quota.need <= quota.capacity;
-}
-
-/** Time until this claim would be admitted; 0 if it was. */
+/** The time until a claim would be admitted; 0 if it was. */
 export function delayOf(state: CounterState): number {
-  return state.waitMs > state.blockedMs ? state.waitMs : state.blockedMs;
+  return Math.max(state.waitMs, state.blockedMs);
 }
 
-/** Whether the call passed: no claim but a shadow refused it. */
+/** Whether the call passed, which means that no claim but a shadow refused it. */
 export function admits(claims: readonly Claim[], states: readonly CounterState[]): boolean {
-  for (let i = 0; i < claims.length; i++) {
-    if (delayOf(states[i]!) > 0 && !claims[i]!.quota.budget.shadow) return false;
-  }
-  return true;
+  return claims.every(({ quota }, i) => delayOf(states[i]!) === 0 || quota.budget.shadow);
 }
 
-/** A state that no counter gave. */
+/** A state for an answer that needed no counter. */
 export function syntheticState(
   remaining: number,
   waitMs: number,
   fallback?: CounterState['fallback'],
 ): CounterState {
-  const resetMs = waitMs === Infinity ? 0 : waitMs;
-  return { remaining, resetMs, waitMs, blockedMs: 0, chargeId: NO_CHARGE, generation: 0, fallback };
+  return {
+    remaining,
+    resetMs: waitMs === Infinity ? 0 : waitMs,
+    waitMs,
+    blockedMs: 0,
+    chargeId: NO_CHARGE,
+    generation: 0,
+    storeTime: 0,
+    fallback,
+  };
 }
 
 /** Continues at once with a value, and later with a promise. */

@@ -1,14 +1,8 @@
 import { clearTimeout, setTimeout } from 'node:timers';
-import type { FinalCosts, Settler } from '../model/decision.js';
+import type { FinalCosts, Settler } from './reservation.js';
 import { Slots } from './slots.js';
-import {
-  type Claim,
-  type Clock,
-  delayOf,
-  NO_CHARGE,
-  type CounterState,
-  type Store,
-} from '../model/store.js';
+import { type Claim } from '../model/claim.js';
+import { type Clock, delayOf, NO_CHARGE, type CounterState, type Store } from '../model/store.js';
 
 /** Told of units that came back; for a slot, also of how long it was held. */
 export type FreedListener = (claim: Claim, heldMs: number) => void;
@@ -31,7 +25,7 @@ export class Settlement implements Settler {
   open(claims: readonly Claim[], states: readonly CounterState[]): void {
     claims.forEach((claim, i) => {
       const state = states[i]!;
-      if (claim.quota.budget.algorithm === 'concurrency' && state.chargeId !== NO_CHARGE) {
+      if (claim.quota.budget.leased && state.chargeId !== NO_CHARGE) {
         this.slots.hold(claim, state);
       }
     });
@@ -62,7 +56,7 @@ export class Settlement implements Settler {
     const { quota, key } = claim;
     // A shadow rule that would have refused was not charged.
     if (receipt.chargeId === NO_CHARGE && delayOf(receipt) > 0) return;
-    if (quota.budget.algorithm === 'concurrency') {
+    if (quota.budget.leased) {
       return this.onFreed(claim, await this.slots.release(receipt));
     }
     const confirmation = quota.held > 0 ? this.confirmations.get(receipt) : undefined;

@@ -1,13 +1,7 @@
 import { clearInterval, setInterval } from 'node:timers';
 import { LEASE_MS } from '../model/settings.js';
-import {
-  andThen,
-  type Claim,
-  type Clock,
-  NO_CHARGE,
-  type CounterState,
-  type Store,
-} from '../model/store.js';
+import { andThen, type Clock, NO_CHARGE, type CounterState, type Store } from '../model/store.js';
+import { type Claim } from '../model/claim.js';
 
 const RENEW_AFTER_MS = LEASE_MS / 3;
 const CHECK_INTERVAL_MS = 1000;

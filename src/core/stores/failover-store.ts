@@ -3,32 +3,30 @@ import type { FailureMode } from '../model/settings.js';
 import {
   admits,
   andThen,
-  canEverFit,
   type Change,
-  type Claim,
   type Clock,
-  type Conclusion,
-  keepReadings,
   syntheticState,
   type MaybePromise,
   NO_CHARGE,
   type CounterState,
-  type RemoteStore,
   type Store,
+  type LocalStore,
 } from '../model/store.js';
+import { canEverFit, type Claim } from '../model/claim.js';
+import { type RemoteStore } from '../model/remote-store.js';
+
+import { NoAnswer, type RemoteAnswer } from '../model/remote-store.js';
 
 const DENIED_RETRY_MS = 1000;
-
-/** A store that answers at once. */
-export interface LocalStore extends Store {
-  decide<T>(claims: readonly Claim[], conclude: Conclusion<T>): T;
-  apply(claim: Claim, change: Change): CounterState | undefined;
-}
 
 export interface FailoverOptions {
   readonly whenRedisFails: FailureMode;
   readonly clock: Clock;
   readonly clockIsInjected: boolean;
+}
+
+function statesOf(answer: RemoteAnswer): readonly CounterState[] | undefined {
+  return answer instanceof NoAnswer ? undefined : answer;
 }
 
 function canBlock({ quota }: Claim): boolean {
@@ -47,20 +45,22 @@ export class FailoverStore implements Store {
     this.refusals = new RefusalCache(options.clock, options.clockIsInjected);
   }
 
-  decide<T>(claims: readonly Claim[], conclude: Conclusion<T>): MaybePromise<T> {
+  flush(): Promise<void> {
+    return this.remote.flush();
+  }
+
+  decide(claims: readonly Claim[]): MaybePromise<readonly CounterState[]> {
     const now = this.options.clock();
     const replayed = this.refusals.replay(claims, now);
-    if (replayed !== undefined) return conclude(claims, replayed);
+    if (replayed !== undefined) return replayed;
     const partitions = claims.length > 1 ? this.partition(claims) : undefined;
     if (partitions) {
-      return this.decideApart(claims, partitions, now).then((all) => conclude(claims, all));
+      return this.decideApart(claims, partitions, now);
     }
-    return (
-      this.remote.decide(claims)?.then((states) => {
-        if (states !== undefined) this.refusals.record(claims, states, now);
-        return conclude(claims, states ?? this.fallback(claims));
-      }) ?? conclude(claims, this.fallback(claims))
-    );
+    return andThen(andThen(this.remote.decide(claims), statesOf), (states) => {
+      if (states !== undefined) this.refusals.record(claims, states, now);
+      return states ?? this.fallback(claims);
+    });
   }
 
   apply(claim: Claim, change: Change): MaybePromise<CounterState | undefined> {
@@ -73,7 +73,7 @@ export class FailoverStore implements Store {
     }
     const looking = verb === 'peek' || verb === 'recall';
     if (!looking) this.refusals.invalidate(claim);
-    return andThen(this.remote.apply(claim, change), (state) => {
+    return andThen(this.applyRemotely(claim, change), (state) => {
       if (state === undefined) return looking ? this.peekStandIn(claim) : undefined;
       if (verb !== 'recall') this.refusals.observe(claim, state);
       if (verb === 'reset') this.local.apply(claim, change);
@@ -87,6 +87,10 @@ export class FailoverStore implements Store {
     this.refusals.clear();
   }
 
+  private applyRemotely(claim: Claim, change: Change): MaybePromise<CounterState | undefined> {
+    return andThen(this.remote.apply(claim, change), (answer) => statesOf(answer)?.[0]);
+  }
+
   private inMemory(claim: Claim, change: Change): CounterState | undefined {
     const state = this.local.apply(claim, change);
     return state && { ...state, fallback: 'memory' };
@@ -95,7 +99,7 @@ export class FailoverStore implements Store {
   /** Renews a slot that was taken during an outage: in the remote store, once that is back. */
   private moveLease(claim: Claim, receipt: CounterState): MaybePromise<CounterState | undefined> {
     const lapsed = { ...receipt, chargeId: NO_CHARGE };
-    const moving = this.remote.apply(claim, { verb: 'renew', receipt: lapsed, final: 0 });
+    const moving = this.applyRemotely(claim, { verb: 'renew', receipt: lapsed, final: 0 });
     return andThen(moving, (moved) => {
       const kept = this.inMemory(claim, { verb: moved ? 'amend' : 'renew', receipt, final: 0 });
       return moved ?? kept;
@@ -148,7 +152,7 @@ export class FailoverStore implements Store {
   }
 
   private async decideGroup(group: readonly Claim[]): Promise<readonly CounterState[]> {
-    return (await this.remote.decide(group)) ?? this.fallback(group);
+    return statesOf(await this.remote.decide(group)) ?? this.fallback(group);
   }
 
   /** For a call that is refused already: decides the group only if that would start a block. */
@@ -180,10 +184,7 @@ export class FailoverStore implements Store {
     if (verdicts.some((verdict, i) => verdict && !admits([claims[i]!], [verdict]))) {
       return claims.map((claim) => this.peekStandIn(claim));
     }
-    const counted = this.local.decide(
-      claims.filter((_, i) => !verdicts[i]),
-      keepReadings,
-    );
+    const counted = this.local.decide(claims.filter((_, i) => !verdicts[i]));
     let next = 0;
     return verdicts.map((verdict) => verdict ?? { ...counted[next++]!, fallback: 'memory' });
   }

@@ -90,7 +90,7 @@ export class KeyTable<T extends TableEntry> {
     for (const [id, { entries, budget }] of this.shelves) {
       for (const [key, entry] of entries) {
         if (this.size <= targetSize) return;
-        if (entry.priorityAt(now, budget.windowMs) > standing) continue;
+        if (entry.priorityAt(now, budget.window.ms) > standing) continue;
         entries.delete(key);
         this.size--;
       }
@@ -109,7 +109,7 @@ export class KeyTable<T extends TableEntry> {
     let [now, seen] = [this.clock(), 0];
     for (const [id, shelf] of this.shelves) {
       for (const [key, entry] of shelf.entries) {
-        if (entry.priorityAt(now, shelf.budget.windowMs) === EvictionPriority.expired) {
+        if (entry.priorityAt(now, shelf.budget.window.ms) === EvictionPriority.expired) {
           shelf.entries.delete(key);
           this.size--;
         }

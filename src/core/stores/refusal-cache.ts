@@ -1,13 +1,6 @@
 import { KeyTable, EvictionPriority, type TableEntry } from './key-table.js';
-import {
-  admits,
-  type Claim,
-  type Clock,
-  delayOf,
-  syntheticState,
-  type CounterState,
-  sameQuota,
-} from '../model/store.js';
+import { admits, type Clock, delayOf, syntheticState, type CounterState } from '../model/store.js';
+import { type Claim, sameQuota } from '../model/claim.js';
 
 /** Under a second, so that a change made on another instance is seen within one. */
 const REFUSAL_LIFE_MS = 900;
@@ -48,7 +41,7 @@ class Sighting implements TableEntry {
 
 /** Time for which a state stays true if nobody spends; 0 if it may change at any moment. */
 function lifeOf({ quota }: Claim, state: CounterState): number {
-  const mayBeGivenBack = quota.budget.algorithm === 'concurrency' || quota.rule.traits.provisional;
+  const mayBeGivenBack = quota.budget.leased || quota.rule.traits.provisional;
   if (state.fallback || (mayBeGivenBack && state.blockedMs === 0)) return 0;
   return Math.min(state.resetMs || Infinity, state.waitMs || Infinity, state.blockedMs || Infinity);
 }
@@ -61,6 +54,7 @@ function aged(state: CounterState, elapsedMs: number): CounterState {
     blockedMs: state.blockedMs && state.blockedMs - elapsedMs,
     chargeId: state.chargeId,
     generation: state.generation,
+    storeTime: 0,
     fallback: undefined,
   };
 }
@@ -116,7 +110,7 @@ export class RefusalCache {
   observe(claim: Claim, state: CounterState): void {
     if (state.fallback) return;
     const { budget, max } = claim.quota;
-    const full = state.remaining <= 0 && budget.algorithm !== 'concurrency';
+    const full = state.remaining <= 0 && !budget.leased;
     if (!full && state.blockedMs === 0) return this.forget(claim);
     const now = this.clock();
     this.sightings.reserve(1, now);

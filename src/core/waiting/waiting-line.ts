@@ -1,5 +1,7 @@
 import { clearTimeout, setTimeout } from 'node:timers';
-import type { Claim, CounterState, Quota } from '../model/store.js';
+import type { Claim } from '../model/claim.js';
+import type { CounterState } from '../model/store.js';
+import type { Quota } from '../model/rule.js';
 
 export interface Waiter {
   readonly declared: readonly Claim[];
@@ -55,16 +57,16 @@ export class WaitingLine {
 
   /** The earliest that a newcomer with these quota could be admitted, in milliseconds from `now`. */
   leastDelay({ budget, max, cost }: Quota, now: number): number {
-    if (budget.algorithm === 'concurrency') return 1;
+    if (budget.leased) return 1;
     const untilFirst = Math.max(1, this.readyAt - now);
     const units = this.units + cost;
     if (budget.algorithm === 'token-bucket') {
       const behindFirst = Math.max(0, units - Math.max(this.remaining, this.first?.units ?? 0));
-      return untilFirst + Math.floor((behindFirst * budget.windowMs) / max);
+      return untilFirst + Math.floor((behindFirst * budget.window.ms) / max);
     }
     // While a line moves, what is left of the current window comes on top of the next.
     return (
-      untilFirst + Math.max(0, Math.ceil((units - this.remaining) / max) - 1) * budget.windowMs
+      untilFirst + Math.max(0, Math.ceil((units - this.remaining) / max) - 1) * budget.window.ms
     );
   }
 

@@ -3,13 +3,12 @@ import { clearTimeout, setTimeout } from 'node:timers';
 import type { Overrides } from '../catalog/overrides.js';
 import {
   admits,
-  canEverFit,
-  type Claim,
   type Clock,
   delayOf,
   type MaybePromise,
   type CounterState,
 } from '../model/store.js';
+import { canEverFit, type Claim } from '../model/claim.js';
 import { type Waiter, WaitingLine } from './waiting-line.js';
 
 const MAX_WAITERS = 10_000;
@@ -143,7 +142,7 @@ export class WaitingRoom {
     for (const [i, { quota }] of waiter.claims.entries()) {
       const state = states[i]!;
       if (delayOf(state) === 0 || quota.budget.shadow) continue;
-      const slot = quota.budget.algorithm === 'concurrency' && state.waitMs < Infinity;
+      const slot = quota.budget.leased && state.waitMs < Infinity;
       const delayMs = slot ? Math.max(1, state.blockedMs) : delayOf(state);
       if (state.fallback === 'deny' || waitedMs + delayMs > quota.rule.settings.waitMs) return -1;
       if (slowest < 0 || delayOf(state) > delayOf(states[slowest]!)) slowest = i;
@@ -170,7 +169,7 @@ export class WaitingRoom {
     line.waiters.add(waiter);
     line.units += waiter.units;
     this.options.onDepth(++this.depth);
-    if (!known) void this.serve(line, claim.quota.budget.algorithm === 'concurrency');
+    if (!known) void this.serve(line, claim.quota.budget.leased);
   }
 
   /** Refuses without taking what those in line are waiting for. */

@@ -1,8 +1,9 @@
 import type { ServerResponse } from 'node:http';
 import { finished } from 'node:stream';
 import type { ExecutionContext } from '@nestjs/common';
-import { Reservation } from '../../core/model/decision.js';
-import { andThen, type Claim, type MaybePromise } from '../../core/model/store.js';
+import { Reservation } from '../../core/settlement/reservation.js';
+import { andThen, type MaybePromise } from '../../core/model/store.js';
+import { type Claim } from '../../core/model/claim.js';
 import { waits } from '../../core/waiting/waiting-room.js';
 import { showDecision } from '../transports/headers.js';
 import { Ending, Outcome } from './outcome.js';
@@ -90,7 +91,7 @@ export class Call implements CallContext {
       if (late) {
         outcome.note(Ending.abandoned);
         const decided = this.stages.slice(0, this.nextPoint).flat();
-        await this.decide(decided.filter(({ rule }) => rule.budget.algorithm === 'concurrency'));
+        await this.decide(decided.filter(({ rule }) => rule.budget.leased));
       }
       await this.advance(Stage.afterPipes);
       this.followOpenStream(outcome);

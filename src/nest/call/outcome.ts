@@ -1,9 +1,9 @@
-import { Reservation } from '../../core/model/decision.js';
+import { Reservation } from '../../core/settlement/reservation.js';
 import { messageOf } from '../../core/input/errors.js';
 import type { Reporter } from '../../core/model/events.js';
 import { parseUnits } from '../../core/input/parse.js';
 import type { Rule } from '../../core/model/rule.js';
-import type { Claim } from '../../core/model/store.js';
+import type { Claim } from '../../core/model/claim.js';
 import { isThenable } from './claims.js';
 import { RateLimitException } from '../transports/exceptions.js';
 import type { BoundRule } from '../rules/plan.js';

@@ -1,9 +1,5 @@
-import {
-  type Decision,
-  isTighter,
-  type LimitStatus,
-  Reservation,
-} from '../../core/model/decision.js';
+import { type Decision, isTighter, type LimitStatus } from '../../core/model/decision.js';
+import { Reservation } from '../../core/settlement/reservation.js';
 import { escapeText } from '../../core/model/key.js';
 import type { Budget } from '../../core/model/budget.js';
 import { retryAfterOf } from './exceptions.js';
@@ -29,8 +25,8 @@ function setIetfHeaders(response: HttpResponse, shown: readonly Shown[]): void {
   const [policies, states]: [string[], string[]] = [[], []];
   for (const { status, budget } of shown) {
     const name = `"${status.name.replace(/[^ -~]|["\\]/g, escapeText)}"`;
-    const slots = budget.algorithm === 'concurrency';
-    const span = slots ? 'qu="concurrent-requests"' : `w=${seconds(budget.windowMs)}`;
+    const slots = budget.leased;
+    const span = slots ? 'qu="concurrent-requests"' : `w=${seconds(budget.window.ms)}`;
     policies.push(`${name};q=${status.max};${span}`);
     states.push(`${name};r=${status.remaining}${slots ? '' : `;t=${seconds(status.resetMs)}`}`);
   }

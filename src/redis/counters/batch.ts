@@ -1,4 +1,6 @@
-import type { Claim, CounterState } from '../../core/model/store.js';
+import { NOT_RUN } from '../../core/model/remote-store.js';
+import type { Claim } from '../../core/model/claim.js';
+import type { CounterState } from '../../core/model/store.js';
 import type { KeyLayout } from '../key-layout.js';
 import { answerMerged, type Operation } from './operation.js';
 import { Reply } from './reply.js';
@@ -55,7 +57,7 @@ export class Batch {
       const { admitted } = reply;
       if (admitted < 0) {
         onBadKey(claims, 'WRONGTYPE: it is not a rate-limit counter');
-        for (const caller of callers) caller(undefined);
+        for (const caller of callers) caller(NOT_RUN);
       } else if (callers.length > 1) answerMerged(operation, states, admitted);
       else if (change?.verb === 'recall') {
         const holdsUnits = states[0]!.remaining < claims[0]!.quota.capacity;
@@ -66,7 +68,7 @@ export class Batch {
   }
 
   fail(): void {
-    for (const { callers } of this.operations) for (const caller of callers) caller(undefined);
+    for (const { callers } of this.operations) for (const caller of callers) caller(NOT_RUN);
     this.operations = [];
   }
 }

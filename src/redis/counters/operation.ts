@@ -1,13 +1,8 @@
-import {
-  type Change,
-  type Claim,
-  NO_CHARGE,
-  type CounterState,
-  sameQuota,
-} from '../../core/model/store.js';
+import type { RemoteAnswer } from '../../core/model/remote-store.js';
+import { repeatsCounter, type Claim, sameQuota } from '../../core/model/claim.js';
+import { type Change, NO_CHARGE, type CounterState } from '../../core/model/store.js';
 
-/** Called with undefined if Redis gave no answer. */
-export type Caller = (states: CounterState[] | undefined) => void;
+export type Caller = (answer: RemoteAnswer) => void;
 
 /** One decision or change. Like calls on one counter join it as further callers. */
 export interface Operation {
@@ -17,16 +12,6 @@ export interface Operation {
   readonly callers: Caller[];
   /** The batch that it was first put in. */
   readonly batch: { readonly sealed: boolean };
-}
-
-export function repeatsCounter(claims: readonly Claim[]): boolean {
-  for (let i = 1; i < claims.length; i++) {
-    const { key, quota } = claims[i]!;
-    for (let j = 0; j < i; j++) {
-      if (claims[j]!.key === key && claims[j]!.quota.budget.id === quota.budget.id) return true;
-    }
-  }
-  return false;
 }
 
 /** Whether a decision may become one more caller of `last`, the latest operation on its first key. */
@@ -63,6 +48,7 @@ export function answerMerged(
         blockedMs: passed ? 0 : blockedMs,
         chargeId: passed ? chargeId : NO_CHARGE,
         generation,
+        storeTime: 0,
         fallback: undefined,
       };
     }

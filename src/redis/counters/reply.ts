@@ -1,4 +1,5 @@
-import type { CounterState, Quota } from '../../core/model/store.js';
+import type { CounterState } from '../../core/model/store.js';
+import type { Quota } from '../../core/model/rule.js';
 
 const NUMBER_BYTES = 8;
 /** `BRIEF` in lua/sliding-shortcut.lua: the shortest report, and where its fields start. */
@@ -50,7 +51,16 @@ export class Reply {
     const blockedMs = brief ? 0 : Math.max(0, this.next());
     this.max = brief ? 0 : this.next();
     const waitMs = wait < 0 ? Infinity : wait;
-    return { remaining, resetMs, waitMs, blockedMs, chargeId, generation, fallback: undefined };
+    return {
+      remaining,
+      resetMs,
+      waitMs,
+      blockedMs,
+      chargeId,
+      generation,
+      storeTime: 0,
+      fallback: undefined,
+    };
   }
 
   private nextMember({ max, budget }: Quota): CounterState {
@@ -59,11 +69,12 @@ export class Reply {
     this.admitted = 1;
     return {
       remaining: max - view.getUint16(offset + MEMBER.used),
-      resetMs: budget.windowMs - view.getUint32(offset + MEMBER.age),
+      resetMs: budget.window.ms - view.getUint32(offset + MEMBER.age),
       waitMs: 0,
       blockedMs: 0,
       chargeId: view.getUint16(offset) * 2 ** 32 + view.getUint32(offset + 2),
       generation: view.getUint32(offset + MEMBER.generation),
+      storeTime: 0,
       fallback: undefined,
     };
   }

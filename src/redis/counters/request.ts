@@ -1,11 +1,13 @@
-import { sameQuota, type Quota } from '../../core/model/store.js';
-import { type Operation, repeatsCounter } from './operation.js';
+import { sameQuota } from '../../core/model/claim.js';
+import { type Quota } from '../../core/model/rule.js';
+import { type Operation } from './operation.js';
+import { repeatsCounter } from '../../core/model/claim.js';
 
 /** The driver adds a new counter's position, and stores 32 bits. */
 const MAX_SEED = 2 ** 31;
 
 function encodeQuota({ budget, max, capacity, cost, need, held, blockMs }: Quota): string {
-  const usual = `${budget.kind} ${budget.windowMs} ${max} ${cost}`;
+  const usual = `${budget.kind} ${budget.window.ms} ${max} ${cost}`;
   if (capacity === max && need === cost && blockMs === 0 && !budget.shadow) return usual;
   return `${usual} ${capacity} ${need} ${held} ${blockMs} ${budget.shadow ? 1 : 0}`;
 }

@@ -1,0 +1,37 @@
+import { formatDuration } from '../input/duration.js';
+
+/** A span in epoch milliseconds. It includes `start` and excludes `end`. */
+export interface Period {
+  readonly start: number;
+  readonly end: number;
+}
+
+/** The time that a limit's `max` applies to: a length, or the periods of a calendar. */
+export interface Window {
+  readonly isCalendar: boolean;
+  /** The part of a counter's name that stands for this window. Equal ids share their counters. */
+  readonly id: string;
+  /** The window as users write it, such as `'1m'` or `'month'`. */
+  readonly label: string;
+  /** The length in milliseconds. For a calendar, this is the longest that a period can be. */
+  readonly ms: number;
+  /** The period that holds `now`, for the counters that start afresh at a boundary. */
+  periodAt(now: number): Period;
+}
+
+/** A window of one length. Its periods are aligned to the epoch. */
+export class RollingWindow implements Window {
+  readonly isCalendar = false;
+  readonly id: string;
+  readonly label: string;
+
+  constructor(readonly ms: number) {
+    this.id = String(ms);
+    this.label = formatDuration(ms);
+  }
+
+  periodAt(now: number): Period {
+    const start = Math.floor(now / this.ms) * this.ms;
+    return { start, end: start + this.ms };
+  }
+}
