@@ -1,3 +1,4 @@
+import type { ExecutionContext } from '@nestjs/common';
 import { type Duration, parseDuration } from '../core/input/duration.js';
 import { quote, RateLimitConfigError, within } from '../core/input/errors.js';
 import type { RateLimitListener } from '../core/model/events.js';
@@ -16,8 +17,14 @@ import {
 } from '../core/model/settings.js';
 import type { Clock } from '../core/model/store.js';
 import { HEADER_STYLES, type HeaderStyle } from './transports/headers.js';
-import type { RedisSource } from './open-store.js';
-import type { RateLimitRule } from './rules/rule-options.js';
+import type { RedisSource } from '../redis/client/connection.js';
+import { type AddressReader, parseClientAddress } from './rules/module-sources.js';
+import type {
+  ContextReader,
+  HeadersFunction,
+  RateLimitMessage,
+  RateLimitRule,
+} from './rules/rule-options.js';
 
 export interface RateLimitModuleOptions {
   /**
@@ -31,8 +38,22 @@ export interface RateLimitModuleOptions {
   policies?: Record<string, RateLimitRule>;
   /** Rules or policy names that apply to every HTTP route and root resolver. */
   global?: readonly (RateLimitRule | string)[];
-  /** Which rate-limit headers responses carry. Default `'x-ratelimit'`. */
-  headers?: 'x-ratelimit' | 'ietf' | 'both' | false;
+  /**
+   * Exempts a call from all rules when it gives `true`. It takes `inNetworks(…)`, `fromRequest(…)`,
+   * `fromUser(…)`, `fromProvider(…)` or a function of the execution context.
+   */
+  skip?:
+    | ContextReader<boolean | undefined>
+    | ((context: ExecutionContext) => boolean | undefined | PromiseLike<boolean | undefined>);
+  /**
+   * Where the client address is, such as `'$headers.cf-connecting-ip'`. If that value is missing or
+   * malformed, `request.ip` counts. Name only a header that your proxy always overwrites.
+   */
+  clientAddress?: string | ContextReader<unknown>;
+  /** Which rate-limit headers responses carry, or a function that gives them. Default `'x-ratelimit'`. */
+  headers?: 'x-ratelimit' | 'ietf' | 'both' | false | HeadersFunction;
+  /** `false` makes every call ask Redis, even for a busy key with a large `max`. Default `true`. */
+  prefetch?: boolean | string;
   /** While Redis does not answer: count in each process (default), admit all, or answer 503. */
   whenRedisFails?: FailureMode;
   /** The longest that a call waits for Redis. Default `'250ms'`. */
@@ -45,8 +66,8 @@ export interface RateLimitModuleOptions {
   onEvent?: RateLimitListener;
   /** `false` admits every call and opens no connection. Rules are still checked at boot. */
   enabled?: boolean | string;
-  /** The `message` of a refusal (text) or its whole body (an object), or a function of the decision. */
-  message?: RefusalMessage;
+  /** The `message` of a refusal (text) or its whole body (an object), or a function that gives one. */
+  message?: RateLimitMessage;
   /** IPv6 addresses that share this many leading bits are one client. Default 64. */
   ipv6Prefix?: number | string;
 }
@@ -59,7 +80,12 @@ export interface ModuleSettings {
   readonly prefix: string;
   readonly policies: Readonly<Record<string, RateLimitRule>>;
   readonly global: readonly unknown[];
+  readonly skip: unknown;
+  readonly clientAddress: AddressReader | undefined;
+  /** The style of the built-in headers. It is `'false'` when `customHeaders` replaces them. */
   readonly headers: HeaderStyle;
+  readonly customHeaders: HeadersFunction | undefined;
+  readonly prefetch: boolean;
   readonly whenRedisFails: FailureMode;
   readonly timeoutMs: number;
   readonly maxMemoryKeys: number;
@@ -76,7 +102,10 @@ const OPTION_NAMES: readonly (keyof RateLimitModuleOptions)[] = [
   'prefix',
   'policies',
   'global',
+  'skip',
+  'clientAddress',
   'headers',
+  'prefetch',
   'whenRedisFails',
   'timeout',
   'maxMemoryKeys',
@@ -121,11 +150,14 @@ function parse(options: RateLimitModuleOptions): ModuleSettings {
     prefix: prefix.trim(),
     policies,
     global,
-    headers: parseChoice(
-      'headers',
-      headers === false ? 'false' : (headers ?? 'x-ratelimit'),
-      HEADER_STYLES,
-    ),
+    skip: options.skip,
+    clientAddress: parseClientAddress(options.clientAddress),
+    headers:
+      headers === false || typeof headers === 'function'
+        ? 'false'
+        : parseChoice('headers', headers ?? 'x-ratelimit', HEADER_STYLES),
+    customHeaders: typeof headers === 'function' ? headers : undefined,
+    prefetch: parseFlag('prefetch', options.prefetch ?? true),
     whenRedisFails: parseFailureMode(options.whenRedisFails ?? 'memory'),
     timeoutMs,
     maxMemoryKeys: parseUnits('maxMemoryKeys', options.maxMemoryKeys ?? 500_000, MIN_MEMORY_KEYS),

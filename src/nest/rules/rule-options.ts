@@ -1,5 +1,6 @@
 /* eslint-disable @typescript-eslint/no-explicit-any -- the arguments of users' methods are theirs to type */
 import type { ExecutionContext } from '@nestjs/common';
+import type { Decision } from '../../core/model/decision.js';
 import type { KeyValue } from '../../core/model/key.js';
 import type { AlgorithmOptions, SharedOptions } from '../../core/model/settings.js';
 
@@ -29,6 +30,21 @@ export function fromRequest<T, Request = any>(
 ): ContextReader<T> {
   return new ContextReader('request', read);
 }
+
+/** Gives the headers of an answer. A header whose value is `undefined` or `null` is left out. */
+export type HeadersFunction = (
+  decision: Decision,
+  context: ExecutionContext,
+) => Record<string, string | number | boolean | null | undefined> | undefined;
+
+/**
+ * The `message` of a refusal (text) or its whole body (an object), or a function that gives one.
+ * The context is undefined in a provider method, which has none.
+ */
+export type RateLimitMessage =
+  | string
+  | Record<string, unknown>
+  | ((decision: Decision, context: ExecutionContext) => Eventually<string | object>);
 
 type Reader<T> = ArgumentReader<T> | ContextReader<T>;
 type KeySource = string | Reader<KeyValue | null | undefined>;
