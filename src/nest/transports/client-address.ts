@@ -1,5 +1,5 @@
 import type { HttpAdapterHost } from '@nestjs/core';
-import type { AddressKeys } from '../../core/input/address.js';
+import { type AddressKeys, UNKNOWN_ADDRESS } from '../../core/input/address.js';
 import type { Reporter } from '../../core/model/events.js';
 import type { HttpRequest } from './transport.js';
 
@@ -24,7 +24,19 @@ export class ClientAddresses {
     private readonly reporter: Reporter,
   ) {}
 
-  keyOf(request: HttpRequest): string {
+  /** The client's address as a key, with IPv6 addresses grouped by network. */
+  keyOf(request: HttpRequest, configured?: unknown): string {
+    return this.keys.keyOf(this.addressOf(request, configured));
+  }
+
+  /**
+   * The client's own address, as text that may carry a port. `configured` is what the
+   * `clientAddress` option read from this call. It counts unless it is missing or malformed.
+   */
+  addressOf(request: HttpRequest, configured?: unknown): string | undefined {
+    if (configured !== undefined && this.keys.keyOf(configured) !== UNKNOWN_ADDRESS) {
+      return configured as string;
+    }
     const address = request.ip ?? this.handshakeAddress(request);
     const forwarded = !this.proxyExplained && request.headers?.['x-forwarded-for'];
     if (forwarded && address === request.socket?.remoteAddress && !forwarded.includes(address!)) {
@@ -35,7 +47,7 @@ export class ClientAddresses {
           'new FastifyAdapter({ trustProxy: … }).',
       );
     }
-    return this.keys.keyOf(address);
+    return address;
   }
 
   /** A WebSocket handshake never passes through the adapter, so it is dressed as its request. */

@@ -1,3 +1,4 @@
+import type { ExecutionContext } from '@nestjs/common';
 import { type Decision, isTighter, type LimitStatus } from '../../core/model/decision.js';
 import { Reservation } from '../../core/settlement/reservation.js';
 import { escapeText } from '../../core/model/key.js';
@@ -7,6 +8,10 @@ import { type HttpResponse, setHeader } from './transport.js';
 
 export const HEADER_STYLES = ['x-ratelimit', 'ietf', 'both', 'false'] as const;
 export type HeaderStyle = (typeof HEADER_STYLES)[number];
+
+/** Gives the headers of an answer, in place of the built-in ones. */
+export type HeadersFunction = (decision: Decision, context: ExecutionContext) => unknown;
+export type HeaderSetting = HeaderStyle | HeadersFunction;
 
 const SHOWN = Symbol('RateLimitsShown');
 const LAST = Symbol('RateLimitRefusalShown');

@@ -1,6 +1,5 @@
-import type { ArgumentsHost, Type } from '@nestjs/common';
+import type { ArgumentsHost, ExecutionContext, Type } from '@nestjs/common';
 import type { Call } from '../call/call.js';
-import type { Method } from '../rules/declarations.js';
 import { graphql } from './graphql.js';
 import { http } from './http.js';
 import { grpcStream, microservice } from './microservice.js';
@@ -11,7 +10,7 @@ import { websocket } from './websocket.js';
 const TRANSPORTS = [http, graphql, websocket, microservice, grpcStream];
 
 /** At least one. */
-export function transportsOf(method: Method, type: Type): Transport[] {
+export function transportsOf(method: object, type: Type): Transport[] {
   const found = TRANSPORTS.filter((transport) => transport.handles(method, type));
   return found.length > 0 ? found : [provider];
 }
@@ -22,4 +21,18 @@ export function transportOfKind(kind: string): Transport | undefined {
 
 export function callOf(host: ArgumentsHost): Call | undefined {
   return transportOfKind(host.getType())?.callOf(host);
+}
+
+/** Runs a decision that may wait. `decide` gets a signal that aborts when the caller has gone. */
+export async function whileWaiting<T>(
+  context: ExecutionContext,
+  decide: (signal: AbortSignal | undefined) => T | Promise<T>,
+): Promise<T> {
+  const transport = transportOfKind(context.getType());
+  const stop = transport?.keepAlive?.(context);
+  try {
+    return await decide(transport?.hangUpSignal(context));
+  } finally {
+    stop?.();
+  }
 }

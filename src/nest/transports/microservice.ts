@@ -54,11 +54,15 @@ function takesStream(method: object): boolean {
   return /^(rx|pt)_stream$/.test(streamingOf(method) ?? '');
 }
 
+function isEventHandler(method: object): boolean {
+  return Reflect.getMetadata('microservices:handler_type', method) === EVENT;
+}
+
 function hangUpSignal(context: ExecutionContext): AbortSignal | undefined {
   const call = grpcCallOf(context);
   if (call) return signalOf(call, 'cancelled', call.cancelled);
   // The sender of an event waits for nothing, so its leaving withdraws nothing.
-  if (Reflect.getMetadata('microservices:handler_type', context.getHandler()) === EVENT) return;
+  if (isEventHandler(context.getHandler())) return;
   const socket = contextOf(context)?.getSocketRef?.().socket;
   return socket && signalOf(socket, 'close', socket.destroyed);
 }
@@ -74,6 +78,7 @@ export const microservice: Transport = {
     isController(type) &&
     !takesStream(method),
   hasEnhancers: () => true,
+  isEventHandler,
   // The payload; for gRPC also the metadata and the call.
   defaultParameters: (method) => ({
     '3:0': { index: 0, pipes: [] },

@@ -1,9 +1,15 @@
 import { type EventEmitter, setMaxListeners } from 'node:events';
-import type { IncomingHttpHeaders, ServerResponse } from 'node:http';
+import type { IncomingHttpHeaders } from 'node:http';
 import type { ArgumentsHost, ExecutionContext, Type } from '@nestjs/common';
 import type { Call } from '../call/call.js';
-import type { Method } from '../rules/declarations.js';
 import { type RateLimitException, UndecidedException } from './exceptions.js';
+import { hasEnded, onResponseEnd } from './response/end.js';
+import type { HttpResponse } from './response/response.js';
+
+export { type HttpResponse, rawOf, setHeader } from './response/response.js';
+
+/** A method of a class. A transport only reads the metadata that Nest's decorators put on it. */
+type Method = object;
 
 export const REQUEST_PARTS = ['ip', 'user', 'path', 'params', 'query', 'headers', 'body'] as const;
 export type RequestPart = (typeof REQUEST_PARTS)[number];
@@ -19,13 +25,6 @@ export interface HttpRequest {
   readonly query?: unknown;
   readonly body?: unknown;
 }
-
-interface FastifyReply {
-  readonly raw: ServerResponse;
-  header(name: string, value: string): unknown;
-}
-
-export type HttpResponse = ServerResponse | FastifyReply;
 
 /** Nest's records of parameter decorators, by `<kind>:<index>`. */
 export type ParameterRecords = Record<string, { index: number; pipes: []; factory?: unknown }>;
@@ -44,6 +43,8 @@ export interface Transport {
   handles(method: Method, type: Type): boolean;
   /** Whether Nest runs guards and interceptors for this handler. */
   hasEnhancers(method: Method): boolean;
+  /** Whether this handler takes events, whose sender waits for no answer. */
+  isEventHandler?(method: Method): boolean;
   /** What Nest passes to a handler that has no parameter decorators. */
   defaultParameters?(method: Method): ParameterRecords;
   /** Puts the call where `callOf` finds it from any later context of the same call. */
@@ -56,6 +57,8 @@ export interface Transport {
   response(host: ArgumentsHost): HttpResponse | undefined;
   /** Aborts when the caller has gone. */
   hangUpSignal(context: ExecutionContext): AbortSignal | undefined;
+  /** Keeps the connection alive while a call waits for its turn, until the result is called. */
+  keepAlive?(context: ExecutionContext): (() => void) | undefined;
   /** For a handler that is given a stream and may return before it ends: aborts when it has. */
   closeSignal?(context: ExecutionContext): AbortSignal | undefined;
   /** Delivers a refusal; returns what an exception filter returns on this transport. */
@@ -72,16 +75,6 @@ export function isController(type: Type): boolean {
   return Reflect.hasMetadata('__controller__', type);
 }
 
-export function rawOf(response: HttpResponse): ServerResponse {
-  return 'raw' in response ? response.raw : response;
-}
-
-/** Fastify lowers the case of every name, which is quickest if it is lower already. */
-export function setHeader(response: HttpResponse, name: string, value: string): void {
-  if ('raw' in response) response.header(name, value);
-  else if (!response.headersSent) response.setHeader(name, value);
-}
-
 /** The record of a custom parameter decorator. */
 export function customParameter(
   index: number,
@@ -91,24 +84,30 @@ export function customParameter(
   return { [`rateLimit__customRouteArgs__:${index}`]: { index, factory, pipes: [] } };
 }
 
-const signals = new WeakMap<EventEmitter, AbortSignal>();
+const signals = new WeakMap<object, AbortSignal>();
 
-/** One signal for all the calls of a connection. */
-export function signalOf(connection: EventEmitter, event: string, gone: boolean): AbortSignal {
-  if (gone) return AbortSignal.abort(UndecidedException.callerLeft());
-  let signal = signals.get(connection);
+/** Gives all the calls of a connection or response one signal, which `subscribe` aborts. */
+function sharedSignal(owner: object, subscribe: (abort: () => void) => void): AbortSignal {
+  let signal = signals.get(owner);
   if (!signal) {
     const controller = new AbortController();
     setMaxListeners(0, controller.signal);
-    connection.once(event, () => controller.abort(UndecidedException.callerLeft()));
-    signals.set(connection, (signal = controller.signal));
+    subscribe(() => controller.abort(UndecidedException.callerLeft()));
+    signals.set(owner, (signal = controller.signal));
   }
   return signal;
 }
 
+/** A signal that aborts when a connection emits `event`, or at once if the connection is `gone`. */
+export function signalOf(connection: EventEmitter, event: string, gone: boolean): AbortSignal {
+  if (gone) return AbortSignal.abort(UndecidedException.callerLeft());
+  return sharedSignal(connection, (abort) => connection.once(event, abort));
+}
+
+/** A signal that aborts when a response has ended, whole or not. */
 export function responseSignal(response: HttpResponse): AbortSignal {
-  const raw = rawOf(response);
-  return signalOf(raw, 'close', raw.destroyed);
+  if (hasEnded(response)) return AbortSignal.abort(UndecidedException.callerLeft());
+  return sharedSignal(response, (abort) => onResponseEnd(response, abort));
 }
 
 /**
