@@ -1,7 +1,11 @@
+import type { ExecutionContext } from '@nestjs/common';
 import type { HttpAdapterHost } from '@nestjs/core';
 import { type AddressKeys, UNKNOWN_ADDRESS } from '../../core/input/address.js';
 import type { Reporter } from '../../core/model/events.js';
-import type { HttpRequest } from './transport.js';
+import type { HttpRequest, Transport } from './transport.js';
+
+/** Reads the `clientAddress` option from a call. The result may be any value. */
+export type AddressReader = (transport: Transport, context: ExecutionContext) => unknown;
 
 /** The prototype whose `ip` applies the app's proxy setting. */
 function requestPrototypeOf(server: Record<string | symbol, unknown>): object | undefined {
@@ -22,21 +26,37 @@ export class ClientAddresses {
     private readonly keys: AddressKeys,
     private readonly adapterHost: HttpAdapterHost,
     private readonly reporter: Reporter,
+    private readonly readConfigured?: AddressReader,
   ) {}
 
-  /** The client's address as a key, with IPv6 addresses grouped by network. */
-  keyOf(request: HttpRequest, configured?: unknown): string {
-    return this.keys.keyOf(this.addressOf(request, configured));
+  keyOf(request: HttpRequest): string {
+    return this.keys.keyOf(this.adapterAddress(request));
   }
 
-  /**
-   * The client's own address, as text that may carry a port. `configured` is what the
-   * `clientAddress` option read from this call. It counts unless it is missing or malformed.
-   */
-  addressOf(request: HttpRequest, configured?: unknown): string | undefined {
-    if (configured !== undefined && this.keys.keyOf(configured) !== UNKNOWN_ADDRESS) {
-      return configured as string;
-    }
+  /** The client's address as a key, with IPv6 grouped by network. Undefined if there is none. */
+  keyOfCall(transport: Transport, context: ExecutionContext): string | undefined {
+    const request = transport.parts.includes('ip') ? transport.request(context) : undefined;
+    return request && this.keys.keyOf(this.find(transport, context, request));
+  }
+
+  /** The client's own address, as the request spells it. */
+  addressOf(transport: Transport, context: ExecutionContext): string | undefined {
+    const request = transport.parts.includes('ip') ? transport.request(context) : undefined;
+    return request && this.find(transport, context, request);
+  }
+
+  private find(
+    transport: Transport,
+    context: ExecutionContext,
+    request: HttpRequest,
+  ): string | undefined {
+    const configured = this.readConfigured?.(transport, context);
+    const isUsable =
+      typeof configured === 'string' && this.keys.keyOf(configured) !== UNKNOWN_ADDRESS;
+    return isUsable ? configured : this.adapterAddress(request);
+  }
+
+  private adapterAddress(request: HttpRequest): string | undefined {
     const address = request.ip ?? this.handshakeAddress(request);
     const forwarded = !this.proxyExplained && request.headers?.['x-forwarded-for'];
     if (forwarded && address === request.socket?.remoteAddress && !forwarded.includes(address!)) {

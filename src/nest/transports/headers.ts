@@ -11,7 +11,6 @@ export type HeaderStyle = (typeof HEADER_STYLES)[number];
 
 /** Gives the headers of an answer, in place of the built-in ones. */
 export type HeadersFunction = (decision: Decision, context: ExecutionContext) => unknown;
-export type HeaderSetting = HeaderStyle | HeadersFunction;
 
 const SHOWN = Symbol('RateLimitsShown');
 const LAST = Symbol('RateLimitRefusalShown');

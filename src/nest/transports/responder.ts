@@ -6,12 +6,13 @@ import type { RefusalMessage } from '../../core/model/settings.js';
 import type { Clock } from '../../core/model/store.js';
 import { Reservation } from '../../core/settlement/reservation.js';
 import { RateLimitException } from './exceptions.js';
-import { type HeaderSetting, showDecision } from './headers.js';
+import { type HeadersFunction, type HeaderStyle, showDecision } from './headers.js';
 import { transportOfKind } from './index.js';
 
 /** The module's settings that shape an answer. */
 export interface ResponderOptions {
-  readonly headers: HeaderSetting;
+  readonly headers: HeaderStyle;
+  readonly customHeaders: HeadersFunction | undefined;
   readonly message: RefusalMessage | undefined;
   readonly clock: Clock;
 }
@@ -32,7 +33,7 @@ export class Responder {
   apply(decision: Decision, context: ExecutionContext | undefined): Promise<void> | undefined {
     const response = context && transportOfKind(context.getType())?.response(context);
     const { headers, message } = this.options;
-    if (response) showDecision(response, decision, typeof headers === 'string' ? headers : 'false');
+    if (response) showDecision(response, decision, headers);
     if (decision.allowed) return undefined;
     const claims = decision instanceof Reservation ? Reservation.claimsOf(decision) : [];
     const refusing = claims.find(
