@@ -1,57 +1,35 @@
 import { parseUnits } from '../input/parse.js';
-import type { Claim } from '../model/claim.js';
+import { type Claim, takesSlot } from '../model/claim.js';
 import {
   type Decision,
   isTighter,
   type LimitStatus,
   type RefusalReason,
 } from '../model/decision.js';
-import { type CounterState, delayOf } from '../model/store.js';
+import type { CounterState } from '../model/store.js';
+import { NO_LIMIT, statusOf } from './limit-status.js';
 
-/** Nobody knows when a slot will be free. */
-const SLOT_RETRY_MS = 1000;
-
-/** The final cost of each claim of a call that has ended. */
+/** Gives the final cost of each claim of a call that has ended. */
 export type FinalCosts = (claim: Claim) => number;
 
+/** A settler carries out the end of an admitted call. */
 export interface Settler {
+  /** Frees the call's slots, and corrects or confirms its other charges. */
   end(
     claims: readonly Claim[],
     states: readonly CounterState[],
     finalOf: FinalCosts,
   ): Promise<void>;
+  /** Frees the call's slots and leaves its other charges open. A second call does nothing. */
+  freeSlots(states: readonly CounterState[]): Promise<void>;
 }
 
-function statusOf({ quota }: Claim, state: CounterState): LimitStatus {
-  const { budget } = quota;
-  const { remaining, waitMs, blockedMs } = state;
-  let { resetMs } = state;
-  let retryAfterMs = delayOf(state);
-  let reason: RefusalReason | undefined;
-  if (budget.leased) {
-    resetMs = remaining > 0 ? 0 : SLOT_RETRY_MS;
-    if (waitMs > 0 && waitMs < Infinity) retryAfterMs = Math.max(SLOT_RETRY_MS, blockedMs);
-  }
-  if (retryAfterMs > 0) {
-    if (waitMs === Infinity) reason = 'never-fits';
-    else if (blockedMs > 0) [reason, resetMs] = ['blocked', retryAfterMs];
-    else reason = state.fallback === 'deny' ? 'unavailable' : 'limit';
-  }
-  return {
-    allowed: retryAfterMs === 0,
-    name: budget.limitName,
-    max: quota.max,
-    remaining: blockedMs > 0 || remaining < 0 ? 0 : remaining,
-    used: quota.capacity === Infinity ? 0 : quota.capacity - remaining,
-    resetMs,
-    retryAfterMs,
-    reason,
-    degraded: state.fallback !== undefined,
-    shadow: budget.shadow,
-  };
-}
+/** Frees the slots of a reservation that was garbage collected before it was settled. */
+const forgotten = new FinalizationRegistry<[Settler, readonly CounterState[]]>(
+  ([settler, states]) => void settler.freeSlots(states),
+);
 
-/** A decision together with the claims and states behind it, which users never see. */
+/** A reservation is a decision together with its claims and states, which users never see. */
 export class Reservation implements Decision {
   readonly allowed: boolean;
   readonly name: string;
@@ -65,18 +43,17 @@ export class Reservation implements Decision {
   readonly limits: readonly LimitStatus[];
   readonly #claims: readonly Claim[];
   readonly #states: readonly CounterState[];
-  /** Undefined once the call has ended, or if it charged nothing. */
+  /** The settler is undefined if the call was refused or has ended. */
   #settler: Settler | undefined;
 
   constructor(claims: readonly Claim[], states: readonly CounterState[], settler?: Settler) {
-    let tightest = statusOf(claims[0]!, states[0]!);
-    let { degraded } = tightest;
-    const limits = [tightest];
-    for (let i = 1; i < claims.length; i++) {
-      const status = statusOf(claims[i]!, states[i]!);
-      limits.push(status);
+    const limits = new Array<LimitStatus>(claims.length);
+    let tightest = NO_LIMIT;
+    let degraded = false;
+    for (let i = 0; i < claims.length; i++) {
+      const status = (limits[i] = statusOf(claims[i]!, states[i]!));
       degraded ||= status.degraded;
-      if (isTighter(status, tightest)) tightest = status;
+      if (i === 0 || isTighter(status, tightest)) tightest = status;
     }
     const allowed = tightest.allowed || tightest.shadow;
     this.allowed = allowed;
@@ -92,34 +69,87 @@ export class Reservation implements Decision {
     this.#claims = claims;
     this.#states = states;
     this.#settler = allowed ? settler : undefined;
+    if (allowed && settler && claims.some(takesSlot)) {
+      forgotten.register(this, [settler, states], this);
+    }
   }
 
-  /** The claims behind `limits`, in the same order. */
+  /**
+   * Makes one decision of all that a call was given. Ending it ends each part that is still open.
+   * Without parts, the decision is allowed and unlimited.
+   */
+  static combine(parts: readonly Reservation[]): Reservation {
+    if (parts.length === 1) return parts[0]!;
+    const all = [...parts];
+    const combined = new Reservation(
+      all.flatMap((part) => part.#claims),
+      all.flatMap((part) => part.#states),
+    );
+    // The settler is set afterwards, since the slots belong to the parts and may outlive the whole.
+    combined.#settler = {
+      async end(_claims, _states, finalOf) {
+        await Promise.all(all.map((part) => Reservation.end(part, finalOf)));
+      },
+      async freeSlots() {
+        await Promise.all(all.map((part) => part.#freeSlots()));
+      },
+    };
+    return combined;
+  }
+
+  /** Gives the claims behind `limits`, in the same order. */
   static claimsOf(reservation: Reservation): readonly Claim[] {
     return reservation.#claims;
   }
 
+  /** Gives the states behind `limits`, in the same order. */
   static statesOf(reservation: Reservation): readonly CounterState[] {
     return reservation.#states;
   }
 
-  static async end(reservation: Reservation, finalOf: FinalCosts): Promise<void> {
+  /** Ends the call at these costs. Only the first end of a reservation has an effect. */
+  static end(reservation: Reservation, finalOf: FinalCosts): Promise<void> {
     const settler = reservation.#settler;
+    if (!settler) return Promise.resolve();
     reservation.#settler = undefined;
-    await settler?.end(reservation.#claims, reservation.#states, finalOf);
+    if (reservation.#claims.some(takesSlot)) forgotten.unregister(reservation);
+    return settler.end(reservation.#claims, reservation.#states, finalOf);
   }
 
-  async settle(cost?: number): Promise<void> {
-    const final = cost === undefined ? undefined : parseUnits('The cost to settle', cost, 0);
-    const someWeighted = this.#claims.some(
-      ({ quota }) => quota.rule.traits.weighted && !quota.budget.leased,
-    );
-    await Reservation.end(this, ({ quota }) =>
-      final !== undefined && quota.rule.traits.weighted === someWeighted ? final : quota.cost,
-    );
+  settle(cost?: number): Promise<void> {
+    return cost === undefined ? Reservation.end(this, reservedCost) : this.#settleAt(cost);
   }
 
   refund(): Promise<void> {
     return Reservation.end(this, () => 0);
   }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.settle();
+  }
+
+  async #settleAt(cost: unknown): Promise<void> {
+    let final: number;
+    try {
+      final = parseUnits('The cost to settle', cost, 0);
+    } catch (error) {
+      // The work is over whatever it cost. The charges stay open for a valid cost.
+      await this.#freeSlots();
+      throw error;
+    }
+    const someWeighted = this.#claims.some(
+      ({ quota }) => quota.rule.traits.weighted && !quota.budget.leased,
+    );
+    await Reservation.end(this, ({ quota }) =>
+      quota.rule.traits.weighted === someWeighted ? final : quota.cost,
+    );
+  }
+
+  async #freeSlots(): Promise<void> {
+    await this.#settler?.freeSlots(this.#states);
+  }
+}
+
+function reservedCost({ quota }: Claim): number {
+  return quota.cost;
 }

@@ -1,70 +1,103 @@
-import { clearTimeout, setTimeout } from 'node:timers';
+import { type Claim, isUnlimited, takesSlot } from '../model/claim.js';
+import {
+  type Clock,
+  type CounterState,
+  delayOf,
+  type MaybePromise,
+  NO_CHARGE,
+  type Store,
+} from '../model/store.js';
 import type { FinalCosts, Settler } from './reservation.js';
-import { Slots } from './slots.js';
-import { type Claim } from '../model/claim.js';
-import { type Clock, delayOf, NO_CHARGE, type CounterState, type Store } from '../model/store.js';
-
-/** Told of units that came back; for a slot, also of how long it was held. */
-export type FreedListener = (claim: Claim, heldMs: number) => void;
+import { type FreedListener, Slots } from './slots.js';
 
 /** Follows admitted calls to their end: holds their slots, and corrects or confirms their charges. */
 export class Settlement implements Settler {
   readonly slots: Slots;
-  /** Held charges with a timer that will confirm them, or `true` once it has. */
+  /** Maps a held charge to the timer that will confirm it, or to `true` once the timer has. */
   private readonly confirmations = new WeakMap<CounterState, NodeJS.Timeout | true>();
+  private readonly underWay = new Set<Promise<unknown>>();
 
   constructor(
     private readonly store: Store,
     clock: Clock,
     private readonly onFreed: FreedListener,
   ) {
-    this.slots = new Slots(store, clock);
+    this.slots = new Slots(store, clock, onFreed);
   }
 
-  /** Call with every answer that may hold a slot. */
+  /** Starts to renew the slots that a store's answer has granted. */
   open(claims: readonly Claim[], states: readonly CounterState[]): void {
     claims.forEach((claim, i) => {
       const state = states[i]!;
-      if (claim.quota.budget.leased && state.chargeId !== NO_CHARGE) {
-        this.slots.hold(claim, state);
-      }
+      if (takesSlot(claim) && state.chargeId !== NO_CHARGE) this.slots.hold(claim, state);
     });
   }
 
-  /** For calls whose end may never be reported: after `delayMs` their charges can start a block. */
+  /** Makes held charges final after `delayMs`, for a call whose end may never be reported. */
   confirmLater(claims: readonly Claim[], states: readonly CounterState[], delayMs: number): void {
     claims.forEach((claim, i) => {
       const receipt = states[i]!;
-      if (claim.quota.held === 0 || receipt.chargeId === NO_CHARGE) return;
+      if (claim.quota.held === 0 || !wasCharged(claim, receipt)) return;
       const timer = setTimeout(() => {
         this.confirmations.set(receipt, true);
-        void this.store.apply(claim, { verb: 'amend', receipt, final: claim.quota.cost });
+        this.track(this.store.apply(claim, { verb: 'amend', receipt, final: claim.quota.cost }));
       }, delayMs);
       this.confirmations.set(receipt, timer.unref());
     });
   }
 
-  async end(
+  end(
     claims: readonly Claim[],
     states: readonly CounterState[],
     finalOf: FinalCosts,
   ): Promise<void> {
-    await Promise.all(claims.map((claim, i) => this.endClaim(claim, states[i]!, finalOf)));
+    return this.trackAll(claims.map((claim, i) => this.endClaim(claim, states[i]!, finalOf)));
   }
 
-  private async endClaim(claim: Claim, receipt: CounterState, finalOf: FinalCosts): Promise<void> {
+  freeSlots(states: readonly CounterState[]): Promise<void> {
+    return this.trackAll(states.map((state) => this.slots.release(state)));
+  }
+
+  /** Makes `flush` wait for `work`, and for the settlements that have begun when `work` ends. */
+  track(work: MaybePromise<unknown>): void {
+    if (!(work instanceof Promise)) return;
+    const forget = (): boolean => this.underWay.delete(work);
+    this.underWay.add(work);
+    work.then(forget, forget);
+  }
+
+  /** Resolves when the store has answered every release, correction and confirmation under way. */
+  async flush(): Promise<void> {
+    await Promise.allSettled(this.underWay);
+    // Tracked work may have begun settlements. A loop would never end in a busy process.
+    await Promise.allSettled(this.underWay);
+  }
+
+  private async trackAll(changes: readonly MaybePromise<unknown>[]): Promise<void> {
+    for (const change of changes) this.track(change);
+    for (const change of changes) if (change instanceof Promise) await change;
+  }
+
+  private endClaim(
+    claim: Claim,
+    receipt: CounterState,
+    finalOf: FinalCosts,
+  ): MaybePromise<unknown> {
+    if (takesSlot(claim)) return this.slots.release(receipt);
+    if (!wasCharged(claim, receipt)) return;
     const { quota, key } = claim;
-    // A shadow rule that would have refused was not charged.
-    if (receipt.chargeId === NO_CHARGE && delayOf(receipt) > 0) return;
-    if (quota.budget.leased) {
-      return this.onFreed(claim, await this.slots.release(receipt));
-    }
     const confirmation = quota.held > 0 ? this.confirmations.get(receipt) : undefined;
     if (confirmation !== true) clearTimeout(confirmation);
     const open = confirmation === true ? { key, quota: { ...quota, held: 0 } } : claim;
     const final = finalOf(claim);
     if (final === quota.cost && open.quota.held === 0) return;
-    await this.store.apply(open, { verb: 'amend', receipt, final });
-    if (final < quota.cost) this.onFreed(claim, 0);
+    const amended = this.store.apply(open, { verb: 'amend', receipt, final });
+    if (final < quota.cost) this.onFreed(claim, quota.cost - final);
+    return amended;
   }
+}
+
+/** An admitted call is not charged by an unlimited rule, nor by a shadow rule that would refuse. */
+function wasCharged(claim: Claim, receipt: CounterState): boolean {
+  return !isUnlimited(claim) && (receipt.chargeId !== NO_CHARGE || delayOf(receipt) === 0);
 }
