@@ -10,7 +10,8 @@ export function sharedKeyValue(name: string): string {
 
 /** Names the Redis keys of one app. The key value is the hash tag, so it alone picks the slot. */
 export class KeyLayout {
-  private readonly start: string;
+  /** Every key name starts with this, which ends with the brace that opens the hash tag. */
+  readonly start: string;
 
   constructor(prefix: string) {
     this.start = `${prefix}:${FORMAT}:{`;

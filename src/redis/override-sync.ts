@@ -59,6 +59,18 @@ export class OverrideSync implements OverrideStore {
     }
     this.written.add(field);
     this.revision = '';
+    if (max === null) this.overrides.delete(name, key);
+    else this.overrides.set({ name, key, max, until: this.link.options.clock() + forMs });
+  }
+
+  writeBlock(name: string, key: string, ms: number | null): Promise<void> {
+    if (ms === null) this.overrides.liftBlock(name, key);
+    else this.overrides.setBlock({ name, key, until: this.link.options.clock() + ms });
+    return Promise.resolve();
+  }
+
+  refresh(): undefined {
+    return undefined;
   }
 
   stop(): void {
@@ -104,6 +116,7 @@ export class OverrideSync implements OverrideStore {
       written.size === 0
         ? loaded
         : [...loaded.filter((each) => !isOurs(each)), ...this.overrides.list().filter(isOurs)],
+      this.overrides.listBlocks(),
     );
   }
 }

@@ -1,33 +1,108 @@
 import type { Claim } from '../model/claim.js';
 import type { Clock } from '../model/store.js';
 
-export interface Override {
+/** A key that was blocked by hand. */
+export interface Block {
+  /** The rule's name. */
   readonly name: string;
-  /** In stored form; `''` for the whole rule. */
+  /** The key in stored form. */
   readonly key: string;
-  readonly max: number;
-  /** By the limiter's clock; Infinity if it is for good. */
+  /** The end, by the limiter's clock. */
   readonly until: number;
 }
 
-/** Keeps overrides where every instance finds them. */
+/** A `max` that was set by hand. `key` is `''` for the whole rule, and `until` may be Infinity. */
+export interface Override extends Block {
+  readonly max: number;
+}
+
+/**
+ * Keeps overrides and manual blocks where every instance finds them, and keeps this process's
+ * `Overrides` up to date. A write resolves once it shows there, and rejects if it was not stored.
+ */
 export interface OverrideStore {
-  /** Rejects if it could not be stored. `max: null` removes; `forMs` may be Infinity. */
+  /** `max: null` removes the override. `forMs` may be Infinity. */
   write(name: string, key: string, max: number | null, forMs: number): Promise<void>;
+  /** Replaces the key's manual block. `ms: null` lifts it. */
+  writeBlock(name: string, key: string, ms: number | null): Promise<void>;
+  /**
+   * Call this before each decision. It gives a promise only if the copy may lack a change that is
+   * a second old, as after an idle time. That promise never rejects, and settles within `timeout`.
+   */
+  refresh(): Promise<void> | undefined;
   stop(): void;
 }
 
-const FIRST_PRUNE_AT = 1000;
+/** Beyond this many manual blocks, those that end first are left to their counters. */
+export const MAX_BLOCKS = 100_000;
+const PRUNE_EVERY = 1000;
 
-/** The overrides in force, held in the process so that a decision never has to ask for them. */
+/** Holds entries by rule name and key, and drops those that have ended. */
+class Entries<T extends Block> {
+  private byName = new Map<string, Map<string, T>>();
+  private setsUntilPrune = PRUNE_EVERY;
+
+  constructor(
+    private readonly clock: Clock,
+    private readonly capacity: number,
+  ) {}
+
+  get isEmpty(): boolean {
+    return this.byName.size === 0;
+  }
+
+  get(name: string, key: string): T | undefined {
+    const entry = this.byName.get(name)?.get(key);
+    if (entry === undefined || entry.until === Infinity || entry.until > this.clock()) return entry;
+    this.delete(name, key);
+    return undefined;
+  }
+
+  set(entry: T): void {
+    this.put(entry);
+    if (--this.setsUntilPrune === 0) this.replaceAll(this.list());
+  }
+
+  delete(name: string, key: string): void {
+    const byKey = this.byName.get(name);
+    if (byKey?.delete(key) && byKey.size === 0) this.byName.delete(name);
+  }
+
+  replaceAll(entries: readonly T[]): void {
+    const kept =
+      entries.length > this.capacity
+        ? entries.toSorted((a, b) => b.until - a.until).slice(0, this.capacity)
+        : entries;
+    this.byName = new Map();
+    for (const entry of kept) this.put(entry);
+    this.setsUntilPrune = PRUNE_EVERY + Math.ceil(kept.length / 4);
+  }
+
+  list(): T[] {
+    const now = this.clock();
+    return [...this.byName.values()].flatMap((byKey) =>
+      [...byKey.values()].filter(({ until }) => until > now),
+    );
+  }
+
+  private put(entry: T): void {
+    const byKey = this.byName.get(entry.name) ?? new Map<string, T>();
+    this.byName.set(entry.name, byKey.set(entry.key, entry));
+  }
+}
+
+/** The overrides and manual blocks in force. The process holds them, so no decision asks for them. */
 export class Overrides {
-  private byName = new Map<string, Map<string, Override>>();
-  private setsUntilPrune = FIRST_PRUNE_AT;
+  private readonly overrides: Entries<Override>;
+  private readonly blocks: Entries<Block>;
 
-  constructor(private readonly clock: Clock) {}
+  constructor(private readonly clock: Clock) {
+    this.overrides = new Entries(clock, Infinity);
+    this.blocks = new Entries(clock, MAX_BLOCKS);
+  }
 
   applyTo(claims: readonly Claim[]): readonly Claim[] {
-    if (this.byName.size === 0) return claims;
+    if (this.overrides.isEmpty) return claims;
     return claims.map((claim) => {
       const { quota, key } = claim;
       const max = this.maxFor(quota.budget.name, key);
@@ -37,42 +112,44 @@ export class Overrides {
     });
   }
 
-  /** The key's own override, or else the rule's. */
+  /** Gives the key's own override, or else the rule's. */
   maxFor(name: string, key: string): number | undefined {
-    const byKey = this.byName.get(name);
-    return byKey && (this.maxOf(byKey.get(key)) ?? this.maxOf(byKey.get('')));
+    return (this.overrides.get(name, key) ?? this.overrides.get(name, ''))?.max;
   }
 
   set(override: Override): void {
-    this.put(override);
-    if (--this.setsUntilPrune === 0) this.replaceAll(this.list());
+    this.overrides.set(override);
   }
 
   delete(name: string, key: string): void {
-    const byKey = this.byName.get(name);
-    if (byKey?.delete(key) && byKey.size === 0) this.byName.delete(name);
-  }
-
-  replaceAll(overrides: readonly Override[]): void {
-    this.byName = new Map();
-    for (const override of overrides) this.put(override);
-    this.setsUntilPrune = FIRST_PRUNE_AT + overrides.length;
+    this.overrides.delete(name, key);
   }
 
   list(): Override[] {
-    const now = this.clock();
-    return [...this.byName.values()].flatMap((byKey) =>
-      [...byKey.values()].filter(({ until }) => until > now),
-    );
+    return this.overrides.list();
   }
 
-  private put(override: Override): void {
-    const byKey = this.byName.get(override.name) ?? new Map<string, Override>();
-    this.byName.set(override.name, byKey.set(override.key, override));
+  /** Gives the milliseconds until the key's manual block ends, or 0 if it has none. */
+  blockedMs(name: string, key: string): number {
+    if (this.blocks.isEmpty) return 0;
+    const block = this.blocks.get(name, key);
+    return block === undefined ? 0 : Math.max(0, block.until - this.clock());
   }
 
-  private maxOf(override: Override | undefined): number | undefined {
-    const live = override && (override.until === Infinity || override.until > this.clock());
-    return live ? override.max : undefined;
+  setBlock(block: Block): void {
+    this.blocks.set(block);
+  }
+
+  liftBlock(name: string, key: string): void {
+    this.blocks.delete(name, key);
+  }
+
+  listBlocks(): Block[] {
+    return this.blocks.list();
+  }
+
+  replaceAll(overrides: readonly Override[], blocks: readonly Block[]): void {
+    this.overrides.replaceAll(overrides);
+    this.blocks.replaceAll(blocks);
   }
 }
