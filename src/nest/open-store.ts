@@ -13,8 +13,6 @@ import { RedisStore } from '../redis/redis-store.js';
 import { scriptOf } from '../redis/scripts.js';
 import type { ModuleSettings } from './module-options.js';
 
-export type { RedisSource } from '../redis/client/connection.js';
-
 /** What an app shares with its other instances, besides counters. */
 export interface SharedData {
   readonly archive: OverrideStore;
