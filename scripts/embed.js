@@ -1,21 +1,29 @@
-// Turns files that are not TypeScript into string constants, so that bundlers keep them.
+// Turns the Lua files into string constants, so that bundlers keep them.
+import './embed-page.js';
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { sep } from 'node:path';
 
-const root = new URL('../', import.meta.url);
+const LUA_FOLDER = new URL('../lua/', import.meta.url);
+const TARGET = new URL('../src/redis/lua.generated.ts', import.meta.url);
+/** Such as `--- @include "includes/clock"`. The path starts at lua/ and has no extension. */
+const INCLUDE = /^--- @include "([^"]+)"$/gm;
 
-function embed(folder, target) {
-  const files = Object.fromEntries(
-    readdirSync(new URL(folder, root)).map((name) => [
-      name,
-      readFileSync(new URL(folder + name, root), 'utf8'),
-    ]),
-  );
-  writeFileSync(
-    new URL(target, root),
-    `// Generated from ${folder} by scripts/embed.js.\n` +
-      `export const files = ${JSON.stringify(files, null, 2)};\n`,
-  );
+/** Gives a file's text with its includes in place. A file is included only where it is first named. */
+function resolve(path, included = new Set()) {
+  if (included.has(path)) return '';
+  included.add(path);
+  const text = readFileSync(new URL(path, LUA_FOLDER), 'utf8').replaceAll('\r\n', '\n');
+  return text.replace(INCLUDE, (_, name) => resolve(`${name}.lua`, included));
 }
 
-embed('lua/', 'src/redis/lua.generated.ts');
-embed('src/admin/assets/', 'src/admin/assets.generated.ts');
+const paths = readdirSync(LUA_FOLDER, { recursive: true })
+  .map((path) => path.replaceAll(sep, '/'))
+  .filter((path) => path.endsWith('.lua') && !path.startsWith('includes/'))
+  .sort();
+const files = Object.fromEntries(paths.map((path) => [path, resolve(path)]));
+
+writeFileSync(
+  TARGET,
+  '// Generated from lua/ by scripts/embed.js.\n' +
+    `export const files = ${JSON.stringify(files, null, 2)};\n`,
+);

@@ -1,69 +1,75 @@
-import { EvictionPriority, type TableEntry } from '../core/stores/key-table.js';
 import type { Quota } from '../core/model/rule.js';
+import { EvictionPriority, type TableEntry } from '../core/stores/key-table.js';
 
-const STANDING_BITS = 3;
+/** The part of a counter that only blocks need. Most keys do without it. */
+interface BlockState {
+  pending: number;
+  blockedUntil: number | undefined;
+}
 
 /**
- * One key's count under some algorithm. The methods are the parts of a step in lua/step.lua.
- * Every field costs 8 bytes for each key, so there are few.
+ * One key's count. A subclass is one algorithm, and has the functions of its twin in
+ * lua/algorithms/. Times are milliseconds on the store's clock. Each field costs every key 8 bytes.
  */
 export abstract class Counter implements TableEntry {
   used = 0;
   /** The `max` of the last charge. */
   max = 0;
-  /** `generation` and `standing` in one small integer. */
-  private state = EvictionPriority.expired;
-  /** What only rules with `block` need. */
-  private blocking: { pending: number; until: number | undefined } | undefined = undefined;
+  generation = 0;
+  /** The priority that the last decision gave this key. */
+  priority = EvictionPriority.expired;
+  private blockState: BlockState | undefined = undefined;
 
-  get generation(): number {
-    return this.state >> STANDING_BITS;
-  }
-
-  set generation(generation: number) {
-    this.state = (generation << STANDING_BITS) | this.standing;
-  }
-
-  /** As of its last decision. */
-  get standing(): number {
-    return this.state & ((1 << STANDING_BITS) - 1);
-  }
-
-  set standing(standing: number) {
-    this.state += standing - this.standing;
-  }
-
-  /** The part of `used` that may still be given back. */
+  /** The part of `used` that may still be given back, and so cannot start a block. */
   get pending(): number {
-    return this.blocking?.pending ?? 0;
+    return this.blockState?.pending ?? 0;
   }
 
   set pending(pending: number) {
-    if (this.blocking) this.blocking.pending = pending;
-    else if (pending !== 0) this.blocking = { pending, until: undefined };
+    if (this.blockState) this.blockState.pending = pending;
+    else if (pending !== 0) this.blockState = { pending, blockedUntil: undefined };
   }
 
-  /** Stays set after the block has ended, until the next charge. */
+  /** This stays set until the first charge after the block, so retries cannot start a second one. */
   get blockedUntil(): number | undefined {
-    return this.blocking?.until;
+    return this.blockState?.blockedUntil;
   }
 
-  set blockedUntil(until: number | undefined) {
-    if (this.blocking) this.blocking.until = until;
-    else if (until !== undefined) this.blocking = { pending: 0, until };
+  set blockedUntil(blockedUntil: number | undefined) {
+    if (this.blockState) this.blockState.blockedUntil = blockedUntil;
+    else if (blockedUntil !== undefined) this.blockState = { pending: 0, blockedUntil };
+  }
+
+  /** The time until the key's block ends; 0 if it has none. */
+  blockedMs(now: number): number {
+    const { blockedUntil } = this;
+    return blockedUntil !== undefined && blockedUntil > now ? blockedUntil - now : 0;
   }
 
   priorityAt(now: number, windowMs: number): number {
-    if (this.blockedUntil !== undefined && this.blockedUntil > now) return EvictionPriority.blocked;
-    return this.used > 0 && this.drainedAt(windowMs) > now
-      ? this.standing
-      : EvictionPriority.expired;
+    if (this.blockedMs(now) > 0) return EvictionPriority.blocked;
+    const holdsUnits = this.used > 0 && this.drainedAt(windowMs) > now;
+    return holdsUnits ? this.priority : EvictionPriority.expired;
   }
 
-  abstract refresh(quota: Quota, now: number, deciding: boolean): void;
-  abstract wait(quota: Quota, now: number, excess: number): number;
-  abstract reset(quota: Quota, now: number): number;
-  abstract charge(quota: Quota, now: number, units: number, held: number): number;
-  abstract amend(quota: Quota, chargeId: number, change: number): boolean;
+  /** Lets go of the units that have left by `now`. */
+  abstract advance(quota: Quota, now: number): void;
+
+  /** Takes on what a new call's quota changes about the units that are already counted. */
+  adopt?(quota: Quota, now: number): void;
+
+  /** Whether units that were spent at the earlier `time` are still to be counted. */
+  abstract stillCounts(quota: Quota, now: number, time: number): boolean;
+
+  /** Adds units that were spent at `time`, of which `held` are pending. Returns the charge's id. */
+  abstract charge(quota: Quota, time: number, units: number, held: number): number;
+
+  /** Changes a charge by `difference` units and confirms it. Returns false if it has left. */
+  abstract amend(quota: Quota, now: number, chargeId: number, difference: number): boolean;
+
+  /** The time until this many of the used units are free again. */
+  abstract timeUntilFree(quota: Quota, now: number, units: number): number;
+
+  /** The time at which the last of the used units is free again. */
   protected abstract drainedAt(windowMs: number): number;
 }

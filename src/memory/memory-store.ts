@@ -1,60 +1,64 @@
-import type { LocalStore } from '../core/model/store.js';
-import { KeyTable, EvictionPriority } from '../core/stores/key-table.js';
+import type { CounterKind } from '../core/model/budget.js';
 import { canEverFit, type Claim } from '../core/model/claim.js';
+import type { Quota } from '../core/model/rule.js';
 import {
   type Change,
   type Clock,
-  syntheticState,
-  NO_CHARGE,
   type CounterState,
+  type LocalStore,
+  NO_CHARGE,
   type Receipt,
+  syntheticState,
 } from '../core/model/store.js';
-import { type Quota } from '../core/model/rule.js';
+import { EvictionPriority, KeyTable } from '../core/stores/key-table.js';
 import type { Counter } from './counter.js';
 import { FixedWindow } from './fixed-window.js';
 import { SlidingWindow } from './sliding-window.js';
+import { SteadyClock } from './steady-clock.js';
 import { TokenBucket } from './token-bucket.js';
 
-const COUNTERS = { s: SlidingWindow, t: TokenBucket, f: FixedWindow };
+const COUNTERS: Record<CounterKind, new (clock: SteadyClock) => Counter> = {
+  s: SlidingWindow,
+  t: TokenBucket,
+  f: FixedWindow,
+};
+/** A new key is told to wait this long while the store is full of blocked keys. */
 const FULL_RETRY_MS = 1000;
-/** Keeps a generation small enough to need no heap of its own. */
-const GENERATIONS = 2 ** 27;
+/** A generation below this is a small integer, which needs no heap of its own. */
+const GENERATIONS = 2 ** 30;
 
-function fits(counter: Counter, { capacity, need }: Quota): boolean {
-  return capacity > 0 && (need === 0 || counter.used + need <= capacity);
-}
-
-function blockedMsOf({ blockedUntil }: Counter, now: number): number {
-  return blockedUntil !== undefined && blockedUntil > now ? blockedUntil - now : 0;
+/** The units that must leave before a claim fits: 0 if it fits, Infinity if it never will. */
+function excessOf(counter: Counter, quota: Quota): number {
+  if (!canEverFit(quota)) return Infinity;
+  return quota.need === 0 ? 0 : Math.max(0, counter.used + quota.need - quota.capacity);
 }
 
 function refuses(counter: Counter, quota: Quota, now: number): boolean {
-  return blockedMsOf(counter, now) > 0 || !fits(counter, quota);
+  return excessOf(counter, quota) > 0 || counter.blockedMs(now) > 0;
 }
 
-function startBlock(counter: Counter, quota: Quota, now: number): void {
-  const { blockMs, need, capacity } = quota;
-  if (blockMs === 0 || counter.blockedUntil !== undefined || need === 0 || need > capacity) return;
-  if (counter.used - counter.pending + need > capacity) counter.blockedUntil = now + blockMs;
+/** Notes a refusal, and starts the rule's block if confirmed charges alone would have caused it. */
+function refuse(counter: Counter, quota: Quota, now: number): number {
+  const excess = excessOf(counter, quota);
+  counter.priority = EvictionPriority.refused;
+  const deservesBlock = quota.blockMs > 0 && excess > counter.pending && excess < Infinity;
+  if (deservesBlock) counter.blockedUntil ??= now + quota.blockMs;
+  return excess;
 }
 
 function report(
   counter: Counter,
   quota: Quota,
   now: number,
-  refused: boolean,
+  excess: number,
   chargeId: number,
 ): CounterState {
-  let waitMs = 0;
-  if (refused && !fits(counter, quota)) {
-    const excess = counter.used + quota.need - quota.capacity;
-    waitMs = canEverFit(quota) ? counter.wait(quota, now, excess) : Infinity;
-  }
+  const mustWait = excess > 0 && excess < Infinity;
   return {
     remaining: quota.capacity - counter.used,
-    resetMs: counter.reset(quota, now),
-    waitMs,
-    blockedMs: blockedMsOf(counter, now),
+    resetMs: counter.timeUntilFree(quota, now, 1),
+    waitMs: mustWait ? counter.timeUntilFree(quota, now, excess) : excess,
+    blockedMs: counter.blockedMs(now),
     chargeId,
     generation: counter.generation,
     storeTime: now,
@@ -62,129 +66,155 @@ function report(
   };
 }
 
-function reportDecision(
+function amend(
   counter: Counter,
   quota: Quota,
   now: number,
-  refused: boolean,
-  chargeId: number,
-): CounterState {
-  if (refused) {
-    counter.standing = EvictionPriority.refused;
-    startBlock(counter, quota, now);
-  }
-  return report(counter, quota, now, refused, chargeId);
+  { chargeId, generation }: Receipt,
+  final: number,
+): boolean {
+  const isCurrent = counter.used > 0 && counter.generation === generation && chargeId !== NO_CHARGE;
+  return isCurrent && counter.amend(quota, now, chargeId, final - quota.cost);
 }
 
-/** The twin of lua/judges.lua, for one process. */
+/** Holds the counters of one process. It is the twin of lua/decide.lua and lua/change.lua. */
 export class MemoryStore implements LocalStore {
+  private readonly clock: SteadyClock;
   private readonly counters: KeyTable<Counter>;
   private generation = 0;
 
+  /** `onFull` is called whenever a new key finds the store full. */
   constructor(
     maxKeys: number,
-    private readonly clock: Clock,
+    clock: Clock,
+    private readonly onFull?: () => void,
   ) {
-    this.counters = new KeyTable(maxKeys, EvictionPriority.refused, clock);
+    this.clock = new SteadyClock(clock);
+    this.counters = new KeyTable(maxKeys, EvictionPriority.refused, () => this.clock.now());
+  }
+
+  decide(claims: readonly Claim[]): readonly CounterState[] {
+    const now = this.clock.now();
+    if (!this.makeRoom(claims, now)) {
+      return claims.map(() => syntheticState(0, FULL_RETRY_MS, 'deny'));
+    }
+    return claims.length === 1 ? [this.decideOne(claims[0]!, now)] : this.decideAll(claims, now);
+  }
+
+  apply(claim: Claim, change: Change): CounterState | undefined {
+    const now = this.clock.now();
+    const { quota, key } = claim;
+    const { verb } = change;
+    if (verb === 'reset') this.counters.delete(quota.budget, key);
+    const writes = verb !== 'peek' && verb !== 'recall' && verb !== 'reset';
+    if (writes && !this.makeRoom([claim], now)) return undefined;
+    const counter = this.load(claim, now, writes);
+    const chargeId = this.change(counter, quota, now, change);
+    const state = report(counter, quota, now, excessOf(counter, quota), chargeId);
+    return verb === 'recall' ? { ...state, lastMax: counter.used > 0 ? counter.max : 0 } : state;
   }
 
   flush(): void {}
-
-  apply(claim: Claim, change: Change): CounterState | undefined {
-    const now = this.clock();
-    const { quota, key } = claim;
-    if (change.verb === 'reset') this.counters.delete(quota.budget, key);
-    const writing = 'ms' in change || 'receipt' in change;
-    if (writing && !this.makeRoom([claim], now)) return undefined;
-    const counter = this.open(claim, now, false, writing);
-    let chargeId = NO_CHARGE;
-    if (change.verb === 'block') counter.blockedUntil = now + change.ms;
-    else if ('receipt' in change) {
-      const { receipt, final } = change;
-      const found = this.amend(counter, quota, receipt, final - quota.cost);
-      if (change.verb === 'amend') {
-        if (!found && final > quota.cost) this.charge(counter, quota, now, final - quota.cost, 0);
-      } else if (
-        found ||
-        receipt.chargeId === NO_CHARGE ||
-        receipt.chargeId + quota.budget.window.ms <= now
-      ) {
-        chargeId = this.charge(counter, quota, now, quota.cost, 0);
-      }
-    }
-    const state = report(counter, quota, now, true, chargeId);
-    return change.verb === 'recall' ? { ...state, lastMax: counter.used && counter.max } : state;
-  }
 
   close(): void {
     this.counters.clear();
   }
 
-  decide(claims: readonly Claim[]): readonly CounterState[] {
-    const now = this.clock();
-    const count = claims.length;
-    if (!this.makeRoom(claims, now))
-      return claims.map(() => syntheticState(0, FULL_RETRY_MS, 'deny'));
-    if (count === 1) {
-      const { quota } = claims[0]!;
-      const counter = this.open(claims[0]!, now, true);
-      const refused = refuses(counter, quota, now);
-      const chargeId = refused
-        ? NO_CHARGE
-        : this.charge(counter, quota, now, quota.cost, quota.held);
-      return [reportDecision(counter, quota, now, refused, chargeId)];
+  /** Most decisions have one claim, which needs none of the lists of `decideAll`. */
+  private decideOne(claim: Claim, now: number): CounterState {
+    const { quota } = claim;
+    const counter = this.load(claim, now, true);
+    counter.adopt?.(quota, now);
+    if (refuses(counter, quota, now)) {
+      return report(counter, quota, now, refuse(counter, quota, now), NO_CHARGE);
     }
-    const counters = claims.map((claim) => this.open(claim, now, true));
+    return report(counter, quota, now, 0, this.charge(counter, quota, now, quota.cost, quota.held));
+  }
+
+  /** Loads all, checks all, charges all, and only then reports, since claims may share a counter. */
+  private decideAll(claims: readonly Claim[], now: number): CounterState[] {
+    const counters = claims.map((claim) => this.load(claim, now, true));
     const refusing = claims.map(({ quota }, i) => refuses(counters[i]!, quota, now));
     const admitted = claims.every(({ quota }, i) => !refusing[i] || quota.budget.shadow);
     const chargeIds = claims.map(({ quota }, i) => {
-      // Of two claims on one bucket, the later sets the rate.
-      counters[i]!.refresh(quota, now, true);
+      counters[i]!.adopt?.(quota, now);
       if (!admitted || refusing[i]) return NO_CHARGE;
       return this.charge(counters[i]!, quota, now, quota.cost, quota.held);
     });
-    // Only now, since two claims may share a counter.
-    return claims.map(({ quota }, i) =>
-      reportDecision(counters[i]!, quota, now, refusing[i]!, chargeIds[i]!),
-    );
+    return claims.map(({ quota }, i) => {
+      const excess = refusing[i] ? refuse(counters[i]!, quota, now) : 0;
+      return report(counters[i]!, quota, now, excess, chargeIds[i]!);
+    });
   }
 
-  /** False if a key is new and only blocked keys are left to forget. */
+  /** Makes a change to a loaded counter. Returns the id of the charge that it made, if any. */
+  private change(counter: Counter, quota: Quota, now: number, change: Change): number {
+    switch (change.verb) {
+      case 'block':
+        counter.blockedUntil = now + change.ms;
+        return NO_CHARGE;
+      case 'charge': {
+        const time = now - change.ageMs;
+        counter.adopt?.(quota, now);
+        if (!counter.stillCounts(quota, now, time)) return NO_CHARGE;
+        const chargeId = this.charge(counter, quota, now, quota.cost, quota.held, time);
+        counter.advance(quota, now);
+        return chargeId;
+      }
+      case 'amend': {
+        const rise = change.final - quota.cost;
+        const found = amend(counter, quota, now, change.receipt, change.final);
+        return !found && rise > 0 ? this.charge(counter, quota, now, rise, 0) : NO_CHARGE;
+      }
+      case 'renew': {
+        const { chargeId } = change.receipt;
+        const found = amend(counter, quota, now, change.receipt, change.final);
+        const lapsed = chargeId === NO_CHARGE || !counter.stillCounts(quota, now, chargeId);
+        return found || lapsed ? this.charge(counter, quota, now, quota.cost, 0) : NO_CHARGE;
+      }
+      default:
+        return NO_CHARGE;
+    }
+  }
+
+  /** Returns false if a key is new and only blocked keys are left to forget. */
   private makeRoom(claims: readonly Claim[], now: number): boolean {
     const { counters } = this;
     if (counters.size + claims.length <= counters.maxSize) return true;
-    const known = claims.every(({ quota, key }) => counters.get(quota.budget, key));
-    return known || counters.reserve(claims.length, now);
+    if (claims.every(({ quota, key }) => counters.get(quota.budget, key))) return true;
+    this.onFull?.();
+    return counters.reserve(claims.length, now);
   }
 
-  private open({ quota, key }: Claim, now: number, deciding: boolean, keep = true): Counter {
+  /** Gives a claim's counter as of `now`. A new counter is stored only if `keep` is set. */
+  private load({ quota, key }: Claim, now: number, keep: boolean): Counter {
     let counter = this.counters.get(quota.budget, key);
     if (counter === undefined) {
-      counter = new COUNTERS[quota.budget.kind]();
+      counter = new COUNTERS[quota.budget.kind](this.clock);
       if (keep) this.counters.add(quota.budget, key, counter);
     }
-    counter.refresh(quota, now, deciding);
+    counter.advance(quota, now);
     return counter;
   }
 
-  private charge(counter: Counter, quota: Quota, now: number, units: number, held: number): number {
+  private charge(
+    counter: Counter,
+    quota: Quota,
+    now: number,
+    units: number,
+    held: number,
+    time = now,
+  ): number {
     if (units === 0) return NO_CHARGE;
-    const fresh = counter.used === 0;
-    if (fresh) counter.generation = this.generation = (this.generation + 1) % GENERATIONS;
-    if (blockedMsOf(counter, now) === 0) counter.blockedUntil = undefined;
+    const wasEmpty = counter.used === 0;
+    if (wasEmpty) counter.generation = this.generation = (this.generation + 1) % GENERATIONS;
+    if (counter.blockedMs(now) === 0) counter.blockedUntil = undefined;
     counter.max = quota.max;
-    const chargeId = counter.charge(quota, now, units, held);
+    const chargeId = counter.charge(quota, time, units, held);
     // Forgetting a held slot would let one call too many run.
     if (counter.used >= quota.capacity || quota.budget.leased) {
-      counter.standing = EvictionPriority.exhausted;
-    } else counter.standing = fresh ? EvictionPriority.idle : EvictionPriority.active;
+      counter.priority = EvictionPriority.exhausted;
+    } else counter.priority = wasEmpty ? EvictionPriority.idle : EvictionPriority.active;
     return chargeId;
-  }
-
-  private amend(counter: Counter, quota: Quota, receipt: Receipt, change: number): boolean {
-    const current = counter.used > 0 && counter.generation === receipt.generation;
-    return (
-      current && receipt.chargeId !== NO_CHARGE && counter.amend(quota, receipt.chargeId, change)
-    );
   }
 }

@@ -1,21 +1,58 @@
 import type { Quota } from '../core/model/rule.js';
 import { Counter } from './counter.js';
 
-const EXACT_UP_TO = 1000;
-/** An entry is three numbers in a row: its time, then these. */
-const [UNITS, HELD, ENTRY] = [1, 2, 3];
+const MAX_ENTRIES = 128;
+/** Up to this `max`, every charge is logged at its own millisecond. */
+const EXACT_UP_TO_MAX = 100;
+const CELLS_PER_WINDOW = 100;
+/** A window touches at most 101 cells of the grid, which leaves room for this many exact entries. */
+const EXACT_ENTRIES = MAX_ENTRIES - (CELLS_PER_WINDOW + 1);
 
-/** The twin of lua/sliding-window.lua. */
+/** An entry is three numbers in a row of the log: its time, its units, and its held units. */
+const UNITS = 1;
+const HELD = 2;
+const ENTRY = 3;
+
+/** The end of the grid cell that holds `time`. */
+function cellEnd({ budget }: Quota, time: number): number {
+  const cellMs = Math.ceil(budget.window.ms / CELLS_PER_WINDOW);
+  return Math.ceil(time / cellMs) * cellMs;
+}
+
+/** Merges the entries of each grid cell into the latest of them. */
+function compact(quota: Quota, log: readonly number[]): number[] {
+  const merged = log.slice(0, ENTRY);
+  for (let index = ENTRY; index < log.length; index += ENTRY) {
+    const time = log[index]!;
+    if (time > cellEnd(quota, merged[merged.length - ENTRY]!)) merged.push(time, 0, 0);
+    addToNewest(merged, time, log[index + UNITS]!, log[index + HELD]!);
+  }
+  return merged;
+}
+
+function addToNewest(log: number[], time: number, units: number, held: number): void {
+  const newest = log.length - ENTRY;
+  log[newest] = time;
+  log[newest + UNITS]! += units;
+  log[newest + HELD]! += held;
+}
+
+/** A log of charges, oldest first. It is the twin of lua/algorithms/sliding-window.lua. */
 export class SlidingWindow extends Counter {
+  /** The time of the oldest entry. */
   private oldest = 0;
-  /** Undefined while there is at most one entry, which is then `oldest`, `used` and `pending`. */
+  /** Most keys have one entry and so need no array: that entry is `oldest`, `used` and `pending`. */
   private log: number[] | undefined = undefined;
 
-  refresh({ budget }: Quota, now: number): void {
+  advance({ budget }: Quota, now: number): void {
     const cutoff = now - budget.window.ms;
     if (this.used === 0 || this.oldest > cutoff) return;
     const { log } = this;
-    if (log === undefined || log[log.length - ENTRY]! <= cutoff) return this.empty();
+    if (log === undefined || this.newest <= cutoff) {
+      this.used = this.pending = 0;
+      this.log = undefined;
+      return;
+    }
     while (log[0]! <= cutoff) {
       log.shift();
       this.used -= log.shift()!;
@@ -24,70 +61,78 @@ export class SlidingWindow extends Counter {
     this.oldest = log[0]!;
   }
 
-  wait({ budget }: Quota, now: number, excess: number): number {
-    const { log } = this;
-    let index = 0;
-    if (log !== undefined) {
-      if (excess > this.used - log[log.length - ENTRY + UNITS]!) index = log.length - ENTRY;
-      else for (let sum = log[UNITS]!; sum < excess; sum += log[index + UNITS]!) index += ENTRY;
-    }
-    return (log?.[index] ?? this.oldest) + budget.window.ms - now;
+  stillCounts({ budget }: Quota, now: number, time: number): boolean {
+    return time + budget.window.ms > now;
   }
 
-  reset({ budget }: Quota, now: number): number {
-    return this.used > 0 ? this.oldest + budget.window.ms - now : 0;
-  }
-
-  charge({ budget, max }: Quota, now: number, units: number, held: number): number {
-    const grid = max > EXACT_UP_TO ? Math.ceil(budget.window.ms / 1000) : 1;
-    let time = Math.ceil(now / grid) * grid;
-    const { log } = this;
+  charge(quota: Quota, time: number, units: number, held: number): number {
+    const loggedAt = this.logTime(quota, time);
     if (this.used === 0) {
-      this.oldest = time;
+      this.oldest = loggedAt;
       this.log = undefined;
-    } else if (log === undefined) {
-      if (time <= this.oldest) time = this.oldest;
-      else this.log = [this.oldest, this.used, this.pending, time, units, held];
-    } else {
-      const newest = log.length - ENTRY;
-      // A newest entry that was refunded in full is reused instead of kept.
-      if (time > log[newest]! && log[newest + UNITS]! > 0) log.push(time, units, held);
-      else {
-        time = log[newest] = Math.max(time, log[newest]!);
-        log[newest + UNITS]! += units;
-        log[newest + HELD]! += held;
-      }
+    } else if (this.log !== undefined) {
+      // A newest entry that was refunded in full is used again instead of kept.
+      if (loggedAt > this.newest && this.log[this.log.length - ENTRY + UNITS]! > 0) {
+        if (this.entries >= MAX_ENTRIES) this.log = compact(quota, this.log);
+        this.log.push(loggedAt, units, held);
+        this.oldest = this.log[0]!;
+      } else addToNewest(this.log, loggedAt, units, held);
+    } else if (loggedAt > this.oldest) {
+      this.log = [this.oldest, this.used, this.pending, loggedAt, units, held];
     }
     this.used += units;
     this.pending += held;
-    return time;
+    return loggedAt;
   }
 
-  amend({ held }: Quota, time: number, change: number): boolean {
-    const { log } = this;
-    if (log === undefined) {
-      if (time !== this.oldest) return false;
-    } else {
-      let index = log.length - ENTRY;
-      while (index >= 0 && log[index]! > time) index -= ENTRY;
-      if (log[index] !== time || log[index + UNITS] === 0) return false;
-      log[index + HELD]! -= held;
-      if ((log[index + UNITS]! += change) === 0 && index < log.length - ENTRY) {
-        log.splice(index, ENTRY);
-      }
-      this.oldest = log[0]!;
-    }
-    this.used += change;
-    this.pending -= held;
+  /** A charge is in the first entry from its own time on, since `compact` may have moved it. */
+  amend(quota: Quota, now: number, chargeId: number, difference: number): boolean {
+    if (!this.stillCounts(quota, now, chargeId)) return false;
+    const log = this.log ?? [this.oldest, this.used, this.pending];
+    const newest = log.length - ENTRY;
+    let index = newest;
+    while (index > 0 && log[index - ENTRY]! >= chargeId) index -= ENTRY;
+    const time = log[index]!;
+    const units = log[index + UNITS]!;
+    const isInCell = time >= chargeId && time <= cellEnd(quota, chargeId);
+    if (!isInCell || units === 0 || units + difference < 0) return false;
+    log[index + UNITS]! += difference;
+    log[index + HELD]! -= quota.held;
+    if (units + difference === 0 && index < newest) log.splice(index, ENTRY);
+    this.oldest = log[0]!;
+    this.used += difference;
+    this.pending -= quota.held;
     return true;
   }
 
-  protected drainedAt(windowMs: number): number {
-    return (this.log?.[this.log.length - ENTRY] ?? this.oldest) + windowMs;
+  timeUntilFree({ budget }: Quota, now: number, units: number): number {
+    if (this.used === 0) return 0;
+    const { log } = this;
+    if (log === undefined || units === 1) return this.oldest + budget.window.ms - now;
+    let index = 0;
+    for (let freed = log[UNITS]!; freed < units; freed += log[index + UNITS]!) index += ENTRY;
+    return log[index]! + budget.window.ms - now;
   }
 
-  private empty(): void {
-    this.used = this.pending = 0;
-    this.log = undefined;
+  protected drainedAt(windowMs: number): number {
+    return this.newest + windowMs;
+  }
+
+  /** The time of the newest entry. */
+  private get newest(): number {
+    return this.log === undefined ? this.oldest : this.log[this.log.length - ENTRY]!;
+  }
+
+  private get entries(): number {
+    return this.log === undefined ? 1 : this.log.length / ENTRY;
+  }
+
+  /** The time at which a charge is logged. It is never before `time`, nor before the newest entry. */
+  private logTime(quota: Quota, time: number): number {
+    const earliest = quota.onGrid ? cellEnd(quota, time) : time;
+    if (this.used === 0) return earliest;
+    if (earliest <= this.newest) return this.newest;
+    const isExact = quota.max <= EXACT_UP_TO_MAX || this.entries < EXACT_ENTRIES;
+    return isExact ? earliest : cellEnd(quota, time);
   }
 }

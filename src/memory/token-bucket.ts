@@ -1,49 +1,61 @@
 import type { Quota } from '../core/model/rule.js';
 import { Counter } from './counter.js';
 
-/** The twin of lua/token-bucket.lua, which explains the amounts. */
+/**
+ * A bucket that refills continuously. It is the twin of lua/algorithms/token-bucket.lua.
+ * Amounts are in units times the window, which keeps them whole numbers.
+ */
 export class TokenBucket extends Counter {
+  /** The time up to which the bucket has been refilled. */
   private time = 0;
+  /** The amount that is missing from a full bucket. */
   private debt = 0;
+  /** The amount that has flowed back since the bucket was last full. */
   private refilled = 0;
+  /** The amount that flows back each millisecond, which equals `max`. */
   private rate = 0;
 
-  refresh(quota: Quota, now: number, deciding: boolean): void {
-    if (now > this.time) {
-      const refill = Math.min(this.debt, (now - this.time) * this.rate);
-      this.time = now;
-      this.refilled += refill;
-      this.setDebt(quota, this.debt - refill);
-    }
-    if (deciding && quota.max > 0) this.rate = quota.max;
+  advance(quota: Quota, now: number): void {
+    if (now <= this.time) return;
+    const refill = Math.min(this.debt, (now - this.time) * this.rate);
+    this.time = now;
+    this.refilled += refill;
+    this.setDebt(quota, this.debt - refill);
   }
 
-  wait({ budget }: Quota, now: number, excess: number): number {
-    const surplus = this.debt - (this.used - excess) * budget.window.ms;
-    return this.time - now + Math.ceil(surplus / this.rate);
+  /** Past time has refilled at the old rate. A new `max` sets the rate from now on. */
+  override adopt({ max }: Quota): void {
+    if (max > 0) this.rate = max;
   }
 
-  reset(quota: Quota, now: number): number {
-    return this.used > 0 ? this.wait(quota, now, 1) : 0;
+  /** The next `advance` takes off what has refilled since. */
+  stillCounts(): boolean {
+    return true;
   }
 
-  charge(quota: Quota, now: number, units: number, held: number): number {
+  charge(quota: Quota, time: number, units: number, held: number): number {
     if (this.used === 0) {
-      this.time = now;
+      this.time = time;
       this.refilled = 0;
-      this.rate = quota.max;
+      this.rate = Math.max(1, quota.max);
     }
     this.pending += held;
     this.setDebt(quota, this.debt + units * quota.budget.window.ms);
     return this.refilled;
   }
 
-  amend(quota: Quota, refilledThen: number, change: number): boolean {
+  /** A refund returns only the part of its charge that has not refilled since. */
+  amend(quota: Quota, _now: number, chargeId: number, difference: number): boolean {
     const windowMs = quota.budget.window.ms;
-    const unrefilled = Math.max(0, quota.cost * windowMs - (this.refilled - refilledThen));
+    const unrefilled = Math.max(0, quota.cost * windowMs - (this.refilled - chargeId));
     this.pending = Math.max(0, this.pending - quota.held);
-    this.setDebt(quota, Math.max(0, this.debt + Math.max(change * windowMs, -unrefilled)));
+    this.setDebt(quota, Math.max(0, this.debt + Math.max(difference * windowMs, -unrefilled)));
     return true;
+  }
+
+  timeUntilFree({ budget }: Quota, _now: number, units: number): number {
+    if (this.used === 0) return 0;
+    return Math.ceil((this.debt - (this.used - units) * budget.window.ms) / this.rate);
   }
 
   protected drainedAt(): number {
