@@ -1,7 +1,8 @@
 import { Inject, Optional, type Type, UseGuards } from '@nestjs/common';
 import { RateLimitConfigError } from '../core/input/errors.js';
 import { APP, AppHandle } from './wiring/app-handle.js';
-import { declare, type Declared, type Method } from './rules/declarations.js';
+import type { Method } from './internals/methods.js';
+import { declare, type Declared } from './rules/declarations.js';
 import { limitProviderMethod } from './wiring/provider-entry.js';
 import { RateLimitGuard } from './rate-limit.guard.js';
 import type { Exactly, LooseRule, RateLimitDecorator } from './rules/rule-options.js';

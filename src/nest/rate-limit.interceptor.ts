@@ -5,9 +5,8 @@ import {
   type NestInterceptor,
 } from '@nestjs/common';
 import { defer, finalize, from, mergeMap, type Observable, tap } from 'rxjs';
-import type { Call } from './call/call.js';
+import { type Call, callOf } from './call/call.js';
 import { Stage } from './rules/sources.js';
-import { callOf } from './transports/index.js';
 
 function decideAndHandle(call: Call, next: CallHandler): Observable<unknown> {
   const decided = call.advance(Stage.afterGuards);

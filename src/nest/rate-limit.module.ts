@@ -140,7 +140,8 @@ export class RateLimitModule
     this.runtime.limiter.stopWaiting();
   }
 
-  onApplicationShutdown(): Promise<void> {
-    return this.runtime.limiter.close();
+  async onApplicationShutdown(): Promise<void> {
+    await this.runtime.limiter.close();
+    await this.runtime.responder.close();
   }
 }

@@ -2,7 +2,7 @@ import { type ExecutionContext, Logger, type Type } from '@nestjs/common';
 import type { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import { AddressKeys } from '../core/input/address.js';
 import { Catalog } from '../core/catalog/catalog.js';
-import { Reservation } from '../core/settlement/reservation.js';
+import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
 import { Reporter } from '../core/model/events.js';
 import { LimitReader } from '../core/catalog/limit-reader.js';
 import type { Administration } from '../core/administration.js';
@@ -11,12 +11,14 @@ import { Overrides } from '../core/catalog/overrides.js';
 import type { MaybePromise } from '../core/model/store.js';
 import { registrationsOf } from './wiring/app-handle.js';
 import { hasOwnGuards } from './wiring/attach.js';
-import { Call } from './call/call.js';
+import { Call, callOf } from './call/call.js';
 import { ClaimReader } from './call/claims.js';
 import { ClassNames } from './rules/class-names.js';
 import { ClientAddresses } from './transports/client-address.js';
 import { firstRuleSite } from './rules/declarations.js';
-import { RateLimitException } from './transports/exceptions.js';
+import { Responder } from './transports/responder.js';
+import { Providers } from './internals/providers.js';
+import { RouteTable } from './internals/routes.js';
 import type { ModuleSettings } from './module-options.js';
 import { openLimiter, type SharedData } from './open-store.js';
 import type { Plan } from './rules/plan.js';
@@ -37,6 +39,7 @@ export class Runtime {
   readonly catalog = new Catalog();
   readonly overrides: Overrides;
   readonly registry: Registry;
+  readonly responder: Responder;
   readonly claims: ClaimReader;
   readonly limits: LimitReader;
   limiter!: Limiter;
@@ -47,26 +50,34 @@ export class Runtime {
   private constructor(
     readonly options: ModuleSettings,
     readonly host: Host,
+    readonly routes: RouteTable,
   ) {
     const { reporter, catalog } = this;
     if (options.onEvent) reporter.listeners.push(options.onEvent);
     const addressKeys = new AddressKeys(options.ipv6Prefix);
     this.overrides = new Overrides(options.clock);
     this.claims = new ClaimReader(
-      new ClientAddresses(addressKeys, host.adapterHost, reporter),
+      new ClientAddresses(addressKeys, host.adapterHost, reporter, options.clientAddress),
       reporter,
     );
     this.limits = new LimitReader(catalog, addressKeys);
+    this.responder = new Responder(options, reporter);
+    const providers = new Providers(host.modules);
     const registrations = registrationsOf(host.modules);
     const classNames = new ClassNames(registrations.filter(({ type }) => firstRuleSite(type)));
     const planner = new Planner(catalog, classNames, options.policies, options.global);
-    this.registry = new Registry(planner, options.enabled);
+    this.registry = new Registry(planner, options.enabled, { routes, providers });
     for (const { type } of registrations) this.registry.prepare(type);
+    (planner as { finish?(sites: readonly Site[], providers: Providers): void }).finish?.(
+      this.registry.sites,
+      providers,
+    );
   }
 
   /** Checks every rule before it opens a connection. */
   static async start(options: ModuleSettings, host: Host): Promise<Runtime> {
-    const runtime = new Runtime(options, host);
+    const runtime = new Runtime(options, host, await RouteTable.of(host.modules, host.config));
+    await runtime.responder.start(host.modules);
     return Object.assign(runtime, await openLimiter(options, runtime));
   }
 
@@ -75,7 +86,7 @@ export class Runtime {
     const plan = this.registry.planOfHandler(context);
     if (!plan) return;
     const { transport } = plan.site;
-    if (!plan.guarded || transport.callOf(context)?.context === context) return;
+    if (!plan.guarded || callOf(context)?.context === context) return;
     const call = new Call(this, plan, context);
     transport.keep(context, call);
     return call.begin();
@@ -92,9 +103,10 @@ export class Runtime {
     return plan?.site.transport.kind === 'provider' ? plan : undefined;
   }
 
-  providerCall(plan: Plan, signal: AbortSignal | undefined): Call {
-    // No source that reads a context gets past the boot on a provider.
-    return new Call(this, plan, undefined as never, signal);
+  providerCall(plan: Plan, args: unknown[], signal: AbortSignal | undefined): Call {
+    const context = new ExecutionContextHost(args, plan.site.type, plan.site.method);
+    context.setType('provider');
+    return new Call(this, plan, context, signal);
   }
 
   /** Whether any guard but ours runs before this handler. */
@@ -104,18 +116,8 @@ export class Runtime {
     return globalGuards > 1 || hasOwnGuards(site);
   }
 
-  /** A stack trace is most of what a refusal costs, and tells something only to a method's caller. */
-  refusal(reservation: Reservation, traced: boolean): RateLimitException {
-    const refusing = reservation.limits.findIndex(
-      ({ name, allowed }) => name === reservation.name && !allowed,
-    );
-    const { message } = Reservation.claimsOf(reservation)[refusing]!.quota.rule.settings;
-    const { stackTraceLimit } = Error;
-    if (!traced) Error.stackTraceLimit = 0;
-    try {
-      return new RateLimitException(reservation, message ?? this.options.message);
-    } finally {
-      Error.stackTraceLimit = stackTraceLimit;
-    }
+  /** Resolves when the store has all that this app owes it. */
+  flush(): Promise<void> {
+    return this.limiter.flush();
   }
 }

@@ -1,21 +1,28 @@
 import type { ServerResponse } from 'node:http';
-import { finished } from 'node:stream';
-import type { ExecutionContext } from '@nestjs/common';
+import type { ArgumentsHost, ExecutionContext } from '@nestjs/common';
 import { Reservation } from '../../core/settlement/reservation.js';
 import { andThen, type MaybePromise } from '../../core/model/store.js';
 import { type Claim } from '../../core/model/claim.js';
 import { waits } from '../../core/waiting/waiting-room.js';
-import { showDecision } from '../transports/headers.js';
+import { RequestScope } from '../internals/providers.js';
+import { transportOfKind } from '../transports/index.js';
+import { onResponseEnd } from '../transports/response/end.js';
+import { rawOf } from '../transports/response/response.js';
 import { Ending, Outcome } from './outcome.js';
 import type { BoundRule, Plan } from '../rules/plan.js';
 import type { Runtime } from '../runtime.js';
 import { Stage, type CallContext } from '../rules/sources.js';
 import { isUpload } from '../transports/http.js';
-import { rawOf, type Transport } from '../transports/transport.js';
+import { type Transport } from '../transports/transport.js';
 import { followResult } from './work.js';
 
 /** Off HTTP nothing tells of a call that an outer interceptor ends. Its charges stand after this. */
 export const CONFIRM_AFTER_MS = 2000;
+
+/** Finds the call that a context of Nest belongs to. */
+export function callOf(host: ArgumentsHost): Call | undefined {
+  return transportOfKind(host.getType())?.callOf(host) as Call | undefined;
+}
 
 /** One call on its way through a plan. Each stage is decided once, however often it is asked. */
 export class Call implements CallContext {
@@ -27,6 +34,8 @@ export class Call implements CallContext {
   onIntercepted: (() => void) | undefined;
   private readonly stages: readonly (readonly BoundRule[])[];
   private nextPoint = Stage.beforeGuards;
+  exempt: boolean | undefined = undefined;
+  private scope: RequestScope | undefined;
   private guardsPassed = false;
   /** See `takeDeposit`. */
   private deposit: Reservation | undefined;
@@ -49,6 +58,11 @@ export class Call implements CallContext {
     else this.onIntercepted = this.outcome?.hold();
     const decided = this.advance(Stage.beforeGuards);
     return this.stages === this.plan.stages ? decided : andThen(decided, () => this.takeDeposit());
+  }
+
+  provider(token: unknown): unknown {
+    const { providers, type } = this.plan.site;
+    return providers.get(token, type, () => (this.scope ??= new RequestScope(this.context)));
   }
 
   passGuards(): void {
@@ -124,21 +138,21 @@ export class Call implements CallContext {
   /** Rejects for a refusal: a throw through the whole stack would cost more than all the rest. */
   private enforce(reservation: Reservation): MaybePromise<void> {
     const { runtime, transport, outcome } = this;
-    const response = transport.response(this.context);
-    if (response) showDecision(response, reservation, runtime.options.headers);
+    const applied = runtime.responder.apply(reservation, this.context);
     if (!reservation.allowed) {
       outcome?.note(Ending.refusedLater);
-      return Promise.reject(runtime.refusal(reservation, transport.kind === 'provider'));
+      return applied;
     }
     outcome?.add(reservation);
     if (outcome && transport.kind !== 'http' && this.nextPoint === Stage.afterGuards) {
       runtime.limiter.confirmLater(reservation, CONFIRM_AFTER_MS);
     }
+    return applied;
   }
 
   private onResponseEnd(listener: (raw: ServerResponse, whole: boolean) => void): void {
-    const raw = rawOf(this.transport.response(this.context)!);
-    finished(raw, (error) => listener(raw, !error && raw.writableEnded));
+    const response = this.transport.response(this.context)!;
+    onResponseEnd(response, (whole) => listener(rawOf(response), whole));
   }
 
   /** An HTTP call lasts until its response ends. */

@@ -2,8 +2,7 @@ import type { ContextType, ExecutionContext } from '@nestjs/common';
 import { GuardsConsumer } from '@nestjs/core/guards/guards-consumer.js';
 import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
 import { PipesConsumer } from '@nestjs/core/pipes/pipes-consumer.js';
-import { type Method } from '../rules/declarations.js';
-import { callOf } from '../transports/index.js';
+import type { Method } from './methods.js';
 
 // Off HTTP, Nest has no public way to do these two things. Each hook is installed only when a
 // handler needs it, holds no app's state, and leaves all calls but ours as they are.
@@ -36,7 +35,9 @@ export function hideLinksFromPipes(): void {
 }
 
 /** Tells a call that a guard has turned it away, which on HTTP its response does. */
-export function reportGuardVerdicts(): void {
+export function reportGuardVerdicts(
+  report: (host: ExecutionContext, error: unknown) => void,
+): void {
   hook(
     GuardsConsumer.prototype,
     'tryActivate',
@@ -48,7 +49,7 @@ export function reportGuardVerdicts(): void {
         const turnAway = (error?: unknown): void => {
           const host = new ExecutionContextHost(callArgs as unknown[]);
           host.setType(type as ContextType);
-          callOf(host)?.turnAway(error);
+          report(host, error);
         };
         verdict.then((passed) => passed || turnAway(), turnAway);
         return verdict;

@@ -1,6 +1,5 @@
 import type { Type } from '@nestjs/common';
-
-export type Method = (this: unknown, ...args: unknown[]) => unknown;
+import type { Method } from '../internals/methods.js';
 
 /** What the decorators on one class or one method say. Nothing in it is checked before boot. */
 export interface Declared {
@@ -49,16 +48,4 @@ export function firstRuleSite(type: Type): string | undefined {
     }
   }
   return undefined;
-}
-
-/** Gives `wrapper` the name, length and metadata by which Nest knows `method`. */
-export function impersonate(wrapper: Method, method: Method): Method {
-  Object.defineProperties(wrapper, {
-    name: { value: method.name },
-    length: { value: method.length },
-  });
-  for (const key of Reflect.getMetadataKeys(method)) {
-    Reflect.defineMetadata(key, Reflect.getMetadata(key, method), wrapper);
-  }
-  return wrapper;
 }

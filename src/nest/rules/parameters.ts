@@ -1,5 +1,5 @@
 import { type Function as FunctionNode, type Options, parseExpressionAt } from 'acorn';
-import type { Method } from './declarations.js';
+import type { Method } from '../internals/methods.js';
 
 export interface Parameters {
   /** Undefined for one that is destructured or a rest parameter. */

@@ -1,5 +1,8 @@
 import type { Type } from '@nestjs/common';
-import { type Declared, declaredOn, type Method, prototypesOf } from './declarations.js';
+import { type Declared, declaredOn, prototypesOf } from './declarations.js';
+import type { Method } from '../internals/methods.js';
+import type { Providers } from '../internals/providers.js';
+import type { Route, RouteTable } from '../internals/routes.js';
 import { type Parameters, parametersOf } from './parameters.js';
 import { transportsOf } from '../transports/index.js';
 import type { Transport } from '../transports/transport.js';
@@ -7,6 +10,12 @@ import type { Transport } from '../transports/transport.js';
 export const ROUTE_ARGUMENTS = '__routeArguments__';
 /** Nest's number for `@Headers()`. */
 const HEADERS_PARAMETER = 6;
+
+/** What a site can look up in its app. */
+export interface SiteLookups {
+  readonly routes: RouteTable;
+  readonly providers: Providers;
+}
 
 /** A method of a concrete class, as a place where rules can apply. */
 export class Site {
@@ -20,18 +29,19 @@ export class Site {
     readonly type: Type,
     readonly owner: object,
     readonly name: string,
+    private readonly lookups?: SiteLookups,
   ) {
     this.declared = declaredOn(owner, name);
     this.transports = transportsOf(this.method, type);
   }
 
   /** Every method of a class. An overridden one counts if `super` can limit it: as a provider's. */
-  static allOf(type: Type): Site[] {
+  static allOf(type: Type, lookups?: SiteLookups): Site[] {
     const visible = type.prototype as Record<string, unknown>;
     const all = prototypesOf(type).flatMap((owner) =>
       Object.entries(Object.getOwnPropertyDescriptors(owner))
         .filter(([name, { value }]) => name !== 'constructor' && typeof value === 'function')
-        .map(([name]) => new Site(type, owner, name)),
+        .map(([name]) => new Site(type, owner, name, lookups)),
     );
     return all.filter(
       ({ transport, name, method }) => transport.kind === 'provider' || visible[name] === method,
@@ -44,6 +54,16 @@ export class Site {
 
   get method(): Method {
     return (this.owner as Record<string, Method>)[this.name]!;
+  }
+
+  /** Its HTTP routes as declared: with `RouterModule` paths, without global prefix or version. */
+  get routes(): readonly Route[] {
+    return this.lookups?.routes.declared(this.type, this.method) ?? [];
+  }
+
+  /** The providers of its app. */
+  get providers(): Providers {
+    return this.lookups!.providers;
   }
 
   get label(): string {

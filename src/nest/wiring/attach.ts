@@ -8,7 +8,7 @@ import { RateLimitGuard } from '../rate-limit.guard.js';
 import { RateLimitInterceptor } from '../rate-limit.interceptor.js';
 import type { Site } from '../rules/site.js';
 import { Stage } from '../rules/sources.js';
-import { callOf } from '../transports/index.js';
+import { callOf } from '../call/call.js';
 import { watchConnections } from '../transports/websocket.js';
 
 const GUARDS = '__guards__';
@@ -68,7 +68,8 @@ export function attach(
     if (plan.needsEntry || (foreign && transport.needsOwnEnhancers)) installEntry(site);
     if (!plan.guarded) continue;
     if (transport.kind === 'ws') watchConnections(type);
-    if (plan.followsCall && transport.kind !== 'http') reportGuardVerdicts();
+    if (plan.followsCall && transport.kind !== 'http')
+      reportGuardVerdicts((host, error) => callOf(host)?.turnAway(error));
     if (transport.needsOwnEnhancers) add(GUARDS, type, RateLimitGuard, 'first');
     if (plan.needsInterceptor || plan.uploadStages) add(GUARDS, site.method, LAST_GUARD, 'last');
     if (plan.needsInterceptor && !plan.isEventStream) {

@@ -3,7 +3,7 @@ import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-hos
 import { RateLimitConfigError } from '../../core/input/errors.js';
 import { runtimeOf } from './app-handle.js';
 import type { Call } from '../call/call.js';
-import { impersonate } from '../rules/declarations.js';
+import { impersonate } from '../internals/methods.js';
 import { hideLinksFromPipes, CallToken } from '../internals/pipeline-hooks.js';
 import { ROUTE_ARGUMENTS, type Site, unwrapped } from '../rules/site.js';
 import { resolverInfoOf } from '../transports/graphql.js';
@@ -40,7 +40,9 @@ export function dropInheritedLink({ method, owner, name }: Site): void {
 type CallFinder = (instance: object, args: unknown[]) => Call | undefined;
 
 function callFrom(site: Site, instance: object, context: ExecutionContext): Call | undefined {
-  const call = site.transport.hasEnhancers(site.method) && site.transport.callOf(context);
+  const call =
+    site.transport.hasEnhancers(site.method) &&
+    (site.transport.callOf(context) as Call | undefined);
   return call || runtimeOf(instance)?.enterLate(site.owner, site.name, context);
 }
 
@@ -54,7 +56,7 @@ function finderOf(site: Site, index: number, count: number): CallFinder {
       args.length = count;
       return link instanceof CallToken
         ? callFrom(site, instance, link.context)
-        : callOfRequest(link);
+        : (callOfRequest(link) as Call | undefined);
     }
     if (isHttp || site.parameters.variadic) return undefined;
     throw new RateLimitConfigError(
@@ -69,7 +71,8 @@ function plainResolverFinder(site: Site): CallFinder {
   return (instance, args) => {
     const info = resolverInfoOf(args);
     // Another resolver may be passing its own arguments on.
-    if (!info || (info[CALL] && info[CALL].plan.site.name !== site.name)) return undefined;
+    if (!info || (info[CALL] && (info[CALL] as Call).plan.site.name !== site.name))
+      return undefined;
     const context = new ExecutionContextHost(args, instance.constructor as Type, site.method);
     context.setType('graphql');
     return callFrom(site, instance, context);

@@ -3,7 +3,7 @@ import type { Type } from '@nestjs/common';
 import { defer, finalize, from, isObservable, mergeMap, type Observable, of } from 'rxjs';
 import { andThen, type MaybePromise } from '../../core/model/store.js';
 import { type AppHandle, handleOf } from './app-handle.js';
-import { impersonate, type Method } from '../rules/declarations.js';
+import { impersonate, type Method } from '../internals/methods.js';
 import type { Runtime } from '../runtime.js';
 
 /** Decides one call and then runs the method. `signal` ends a wait. */
@@ -80,7 +80,7 @@ export function limitProviderMethod(owner: object, name: string, method: Method)
     if (handle.runtime && !handle.runtime.providerPlan(type, owner, name)) return work();
     const enter = (runtime: Runtime, signal: AbortSignal | undefined): MaybePromise<unknown> => {
       const plan = runtime.providerPlan(type, owner, name);
-      return plan ? runtime.providerCall(plan, signal).enter(args, work) : work();
+      return plan ? runtime.providerCall(plan, args, signal).enter(args, work) : work();
     };
     form ??= formOf(owner, name, method);
     return form(

@@ -1,10 +1,10 @@
 import type { ExecutionContext, Type } from '@nestjs/common';
 import { attach } from './attach.js';
-import type { Method } from '../rules/declarations.js';
+import type { Method } from '../internals/methods.js';
 import { checkEnforceable } from './enforceability.js';
 import type { Plan } from '../rules/plan.js';
 import type { Planner } from '../rules/planner.js';
-import { Site } from '../rules/site.js';
+import { Site, type SiteLookups } from '../rules/site.js';
 
 interface ClassPlans {
   readonly plans: readonly Plan[];
@@ -14,11 +14,13 @@ interface ClassPlans {
 
 /** The plans of one app, made once for each class. */
 export class Registry {
+  readonly sites: Site[] = [];
   private readonly classes = new Map<Type, ClassPlans>();
 
   constructor(
     private readonly planner: Planner,
     private readonly enabled: boolean,
+    private readonly lookups: SiteLookups,
   ) {}
 
   get plans(): Plan[] {
@@ -32,7 +34,8 @@ export class Registry {
   prepare(type: Type, foreign = false): ClassPlans {
     let known = this.classes.get(type);
     if (!known) {
-      const sites = Site.allOf(type);
+      const sites = Site.allOf(type, this.lookups);
+      this.sites.push(...sites);
       const plans = sites.flatMap((site) => this.planner.plan(site) ?? []);
       checkEnforceable(type, sites, plans);
       known = { plans: this.enabled ? plans : [], byHandler: new WeakMap() };
