@@ -57,12 +57,4 @@ export class Networks {
     }
     return answer;
   }
-
-  /** The same text for the same networks, however they were written. */
-  toString(): string {
-    return this.networks
-      .map(([base, length]) => `${base.toString()}/${length}`)
-      .sort()
-      .join();
-  }
 }

@@ -6,9 +6,8 @@ import { Networks } from '../../core/input/networks.js';
 export type Eventually<T> = T | PromiseLike<T>;
 
 type Subject =
-  | { readonly kind: 'user' | 'request' }
-  | { readonly kind: 'provider'; readonly token: InjectionToken }
-  | { readonly kind: 'address'; readonly networks: Networks };
+  | { readonly kind: 'user' | 'request' | 'address' }
+  | { readonly kind: 'provider'; readonly token: InjectionToken };
 
 /** What `fromUser`, `fromRequest`, `fromProvider` and `inNetworks` return. */
 export class ContextReader<T> {
@@ -57,7 +56,7 @@ export function fromProvider<T, Provider = any, User = any>(
 export function inNetworks(...cidrs: (string | readonly string[])[]): ContextReader<boolean> {
   const networks = within('inNetworks', () => new Networks(cidrs.flat()));
   return new ContextReader(
-    { kind: 'address', networks },
+    { kind: 'address' },
     (address: string | undefined) => address !== undefined && networks.includes(address),
   );
 }

@@ -1,42 +1,64 @@
-import type { ExecutionContext } from '@nestjs/common';
+import type { ExecutionContext, InjectionToken } from '@nestjs/common';
 import { quote, RateLimitConfigError } from '../../core/input/errors.js';
 import { hashText } from '../../core/model/key.js';
-import { ContextReader } from './rule-options.js';
-import type { Site } from './site.js';
 import { REQUEST_PARTS, type RequestPart, type Transport } from '../transports/transport.js';
+import { checkReader, ContextReader, makerOf } from './readers.js';
+import type { Site } from './site.js';
 
-/** The points of a call at which rules are decided, in order. */
+/** The stages of a call at which rules are decided, in order. */
 export const Stage = { beforeGuards: 0, afterGuards: 1, afterPipes: 2 };
 
 /** What a source can see of a call. */
 export interface CallContext {
   readonly transport: Transport;
   readonly context: ExecutionContext;
-  /** Empty before `Stage.afterPipes`. */
+  /** The method's arguments. The list is empty before `Stage.afterPipes`. */
   readonly args: readonly unknown[];
+  /** What the module's `skip` said of this call, once it has been asked. */
+  exempt?: boolean;
 }
 
-/** Where a key, max, cost or skip comes from. */
+/** What a source can ask of the app that it runs in. */
+export interface AppServices {
+  /** The client's own address, not grouped into a network. */
+  addressOf(call: CallContext): string | undefined;
+  /** The provider for this call, or a promise of it. */
+  providerOf(token: InjectionToken, call: CallContext): unknown;
+}
+
+/** The result of an early read that found nothing where a guard may yet put something. */
+export const NOT_YET = Symbol('not yet');
+
+/** Where the value of a rule's option comes from. */
 export interface Source {
-  /** Names it the same way on every instance. */
+  /** Names the source in the same way on every instance. Generated rule names contain it. */
   readonly label: string;
-  /** When what it reads exists. */
-  readonly point: number;
+  /** The first stage at which the source can be read. */
+  readonly stage: number;
   readonly part?: RequestPart;
-  /** Set if it always gives this text. */
-  readonly fixed?: string;
-  /** It may give a credential. */
+  /** The value, if it is the same for every call. */
+  readonly constant?: unknown;
+  /** The value may be a credential. */
   readonly secret?: boolean;
   readonly readsBody?: boolean;
-  /** May return a promise. For `$ip` it gives nothing, since a missing key is the address. */
-  read(call: CallContext): unknown;
+  /** The provider that the source needs. */
+  readonly token?: InjectionToken;
+  /** Gives the value or a promise of it. `$ip` gives nothing, since a missing key is the address. */
+  readonly read: (call: CallContext, app: AppServices) => unknown;
+  /** Takes the place of `read` while guards have yet to run, and may give `NOT_YET`. */
+  readonly readEarly?: (call: CallContext) => unknown;
 }
 
 const SEGMENT = /^[\p{L}\p{N}_$-]+$/u;
+const MENTIONS_HEADERS = /headers?\b/i;
 const LOOKS_LIKE_SOURCE = new RegExp(
   `^(?:req(?:uest)?\\.)?((${REQUEST_PARTS.join('|')})(\\..+)?)$`,
   'i',
 );
+
+export function isThenable(value: unknown): value is PromiseLike<unknown> {
+  return typeof (value as PromiseLike<unknown> | null | undefined)?.then === 'function';
+}
 
 function pathOf(expression: string): string[] {
   const path = expression
@@ -56,9 +78,13 @@ function follow(root: unknown, path: readonly string[]): unknown {
   return value;
 }
 
-function labelOf(kind: string, read: object): string {
-  const text = Function.prototype.toString.call(read).replace(/\s+/g, '');
-  return `${kind}-${hashText(text).slice(0, 6)}`;
+/** Names something that is too long to spell out, such as a function, by a hash of its text. */
+export function labelOf(kind: string, text: string): string {
+  return `${kind}-${hashText(text.replace(/\s+/g, '')).slice(0, 6)}`;
+}
+
+function textOf(read: object): string {
+  return Function.prototype.toString.call(read);
 }
 
 function requirePart(part: RequestPart, shown: string, site: Site | undefined): void {
@@ -82,17 +108,19 @@ function argumentIndex(name: string, expression: string, site: Site): number {
   );
 }
 
+/** A path into the method's arguments, such as `'#dto.phone'`. */
 function argumentSource(expression: string, site: Site | undefined): Source {
   const [name, ...path] = pathOf(expression) as [string, ...string[]];
   const index = site ? argumentIndex(name, expression, site) : 0;
   return {
     label: [name, ...path].join('.'),
-    point: Stage.afterPipes,
+    stage: Stage.afterPipes,
     secret: path.includes('headers') || site?.isHeader(index),
     read: ({ args }) => follow(args[index], path),
   };
 }
 
+/** A function of the method's arguments. */
 function functionSource(read: (...args: unknown[]) => unknown, site: Site | undefined): Source {
   if (site && read.length > site.parameters.count && !site.parameters.variadic) {
     throw new RateLimitConfigError(
@@ -102,9 +130,9 @@ function functionSource(read: (...args: unknown[]) => unknown, site: Site | unde
   }
   const headers = Array.from({ length: site?.parameters.count ?? 0 }, (_, i) => site!.isHeader(i));
   return {
-    label: labelOf('fn', read),
-    point: Stage.afterPipes,
-    secret: headers.includes(true) || /headers?\b/i.test(String(read)),
+    label: labelOf('fn', textOf(read)),
+    stage: Stage.afterPipes,
+    secret: headers.includes(true) || MENTIONS_HEADERS.test(textOf(read)),
     read: ({ args }) => read(...args),
   };
 }
@@ -114,11 +142,12 @@ function userValue({ transport, context }: CallContext, path: readonly string[])
   const value = follow(user, path);
   if (value !== undefined || !user) return value;
   throw new RateLimitConfigError(
-    `the user has no "${path.join('.')}". Stage $user at a property that it has.`,
+    `the user has no "${path.join('.')}". Point $user at a property that it has.`,
   );
 }
 
-function requestSource(expression: string, site: Site | undefined): Source {
+/** A path into the request, such as `'$body.email'`. */
+function partSource(expression: string, site: Site | undefined): Source {
   const [head, ...typedPath] = pathOf(expression) as [string, ...string[]];
   const part = REQUEST_PARTS.find((name) => name === head.toLowerCase());
   const takesPath = part !== 'ip' && part !== 'path';
@@ -131,53 +160,126 @@ function requestSource(expression: string, site: Site | undefined): Source {
   }
   requirePart(part, `$${part}`, site);
   const path = part === 'headers' ? [typedPath.join('.').toLowerCase()] : typedPath;
-  const source = { label: [part, ...path].join('.'), part, point: Stage.beforeGuards };
+  const source = { label: [part, ...path].join('.'), part, stage: Stage.beforeGuards };
   if (part === 'ip') return { ...source, read: () => undefined };
   if (part === 'user') {
-    return { ...source, point: Stage.afterGuards, read: (call) => userValue(call, path) };
+    return { ...source, stage: Stage.afterGuards, read: (call) => userValue(call, path) };
   }
+  const read = ({ transport, context }: CallContext): unknown =>
+    follow(transport.read(part, context), path);
+  if (part === 'path') return { ...source, read };
   return {
     ...source,
     secret: part === 'headers',
     readsBody: part === 'body',
-    read: ({ transport, context }) => follow(transport.read(part, context), path),
+    read,
+    readEarly: (call) => read(call) ?? NOT_YET,
   };
 }
 
-const WITHOUT_USER: ProxyHandler<object> = {
-  get(request, name) {
-    if (name !== 'user') return Reflect.get(request, name) as unknown;
-    throw new RateLimitConfigError(
-      'fromRequest runs before guards, so there is no user yet. Use fromUser to read it.',
-    );
-  },
-};
+/** A proxy handler that notes whether a reader asked the request for something that it lacks. */
+class RequestWatcher implements ProxyHandler<object> {
+  missed = false;
 
-function contextSource({ subject, read }: ContextReader<unknown>, site: Site | undefined): Source {
-  if (typeof read !== 'function') {
-    throw new RateLimitConfigError(`fromUser and fromRequest take a function, not ${quote(read)}.`);
+  get(request: object, name: string | symbol): unknown {
+    const value: unknown = Reflect.get(request, name);
+    // Fastify's `decorateRequest` declares a property as null until a guard fills it.
+    if (value === undefined || value === null) this.missed = true;
+    return value;
   }
-  requirePart('user', subject === 'user' ? 'fromUser' : 'fromRequest', site);
-  const label = labelOf(subject, read);
-  if (subject === 'user') {
-    return {
-      label,
-      point: Stage.afterGuards,
-      read: ({ transport, context }) => read(transport.read('user', context), context),
-    };
+
+  has(request: object, name: string | symbol): boolean {
+    this.get(request, name);
+    return Reflect.has(request, name);
   }
-  return {
-    label,
-    point: Stage.beforeGuards,
-    secret: true,
-    readsBody: /\bbody\b/.test(String(read)),
-    read: ({ transport, context }) =>
-      read(new Proxy(transport.request(context) ?? {}, WITHOUT_USER), context),
-  };
 }
 
-/** A fixed key, unless it was surely meant as a source. */
-function fixedSource(text: string, site: Site | undefined): Source {
+/** Runs a function of `fromRequest`, and gives `NOT_YET` if a guard might change its answer. */
+function readRequestEarly(
+  { read }: ContextReader<unknown>,
+  { transport, context }: CallContext,
+  isOptional: boolean,
+): unknown {
+  const watcher = new RequestWatcher();
+  const onValue = (value: unknown): unknown =>
+    watcher.missed || (!isOptional && (value === undefined || value === null)) ? NOT_YET : value;
+  const onError = (error: unknown): unknown => {
+    // A path that ends early, as `request.res.locals.org.id` may, throws a TypeError.
+    if (watcher.missed || (error as Error | undefined)?.name === 'TypeError') return NOT_YET;
+    throw error;
+  };
+  try {
+    const value = read(new Proxy(transport.request(context) ?? {}, watcher), context);
+    return isThenable(value) ? value.then(onValue, onError) : onValue(value);
+  } catch (error) {
+    return onError(error);
+  }
+}
+
+function readerSource(
+  reader: ContextReader<unknown>,
+  site: Site | undefined,
+  isSkip: boolean,
+): Source {
+  checkReader(reader);
+  const { subject, read } = reader;
+  const text = textOf(read);
+  const label = labelOf(subject.kind, text);
+  switch (subject.kind) {
+    case 'user':
+      requirePart('user', makerOf(reader), site);
+      return {
+        label,
+        stage: Stage.afterGuards,
+        read: ({ transport, context }) => read(transport.read('user', context), context),
+      };
+    case 'request':
+      requirePart('user', makerOf(reader), site);
+      return {
+        label,
+        stage: Stage.beforeGuards,
+        secret: true,
+        readsBody: /\bbody\b/.test(text),
+        read: ({ transport, context }) => read(transport.request(context) ?? {}, context),
+        readEarly: (call) => readRequestEarly(reader, call, isSkip),
+      };
+    case 'provider':
+      return {
+        label,
+        stage: Stage.afterGuards,
+        secret: MENTIONS_HEADERS.test(text),
+        token: subject.token,
+        read(call, app) {
+          const { transport, context } = call;
+          const provider = app.providerOf(subject.token, call);
+          const user = transport.read('user', context);
+          return provider instanceof Promise
+            ? provider.then((resolved) => read(resolved, user, context))
+            : read(provider, user, context);
+        },
+      };
+    case 'address':
+      if (!isSkip) throw new RateLimitConfigError('inNetworks gives true or false. Use it as skip.');
+      if (site && !site.transport.parts.includes('ip')) {
+        throw new RateLimitConfigError(
+          `inNetworks needs a client address, and there is none in ${site.transport.title}. Remove it.`,
+        );
+      }
+      return {
+        // The label leaves out the networks, so that counters outlast a change to the list.
+        label: 'networks',
+        stage: Stage.beforeGuards,
+        read: (call, app) => read(app.addressOf(call)),
+      };
+  }
+}
+
+export function constantSource(constant: unknown, label = ''): Source {
+  return { label, stage: Stage.beforeGuards, constant, read: () => constant };
+}
+
+/** A fixed key, unless the text was surely meant as a source. */
+function fixedKeySource(text: string, site: Site | undefined): Source {
   const isArgument = (name: string): boolean =>
     /^p\d+$/.test(name) || (site?.parameters.names.includes(name) ?? false);
   const requestPath = LOOKS_LIKE_SOURCE.exec(text)?.[1];
@@ -188,26 +290,43 @@ function fixedSource(text: string, site: Site | undefined): Source {
         "read it from the call, or choose another text, such as 'everyone'.",
     );
   }
-  return { label: text, point: Stage.beforeGuards, fixed: text, read: () => text };
+  return constantSource(text, text);
 }
 
-/** Undefined if `value` is a constant. Without a `site`, only the form is checked. */
+/** Whether an option's value is written as a source. */
+export function isSource(value: unknown): boolean {
+  if (typeof value === 'string') return /^\s*[#$]/.test(value);
+  return value instanceof ContextReader || typeof value === 'function';
+}
+
+/** Gives undefined if `value` is no source. Without a `site`, only the form is checked. */
 export function parseSource(value: unknown, site: Site | undefined): Source | undefined {
-  if (value instanceof ContextReader) return contextSource(value, site);
+  if (!isSource(value)) return undefined;
+  if (value instanceof ContextReader) return readerSource(value, site, false);
   if (typeof value === 'function') return functionSource(value as () => unknown, site);
-  const text = typeof value === 'string' ? value.trim() : '';
-  if (text.startsWith('#')) return argumentSource(text, site);
-  return text.startsWith('$') ? requestSource(text, site) : undefined;
+  const text = (value as string).trim();
+  return text.startsWith('#') ? argumentSource(text, site) : partSource(text, site);
 }
 
-/** One source for each part of a key; none for the default key. */
+/** A `skip` is never a path, since a client could then exempt itself by sending `true`. */
+export function parseSkipSource(value: unknown, site: Site | undefined): Source | undefined {
+  if (value === undefined) return undefined;
+  if (value instanceof ContextReader) return readerSource(value, site, true);
+  if (typeof value === 'function') return functionSource(value as () => unknown, site);
+  throw new RateLimitConfigError(
+    `skip is ${quote(value)}. Give a function, or one of inNetworks, fromRequest, fromUser and ` +
+      'fromProvider.',
+  );
+}
+
+/** Gives one source for each part of a key, and none for the default key. */
 export function parseKeySources(key: unknown, site: Site | undefined): Source[] {
   if (key === undefined) return [];
   const parts: unknown[] = Array.isArray(key) && key.length > 0 ? key : [key];
   return parts.map((part) => {
     const source = parseSource(part, site);
     if (source) return source;
-    if (typeof part === 'string' && part.trim() !== '') return fixedSource(part.trim(), site);
+    if (typeof part === 'string' && part.trim() !== '') return fixedKeySource(part.trim(), site);
     throw new RateLimitConfigError(
       `key is ${quote(part)}. Give a source such as '#dto.phone' or '$user.id', a function, a ` +
         'fixed text or a list of them, or leave it out for the client address.',
