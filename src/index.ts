@@ -12,9 +12,10 @@ export { RateLimitInterceptor } from './nest/rate-limit.interceptor.js';
 export * from './nest/rate-limit.module.js';
 export { type Limit, RateLimiter } from './nest/rate-limiter.js';
 export {
+  type ContextReader,
+  fromProvider,
   fromRequest,
   fromUser,
-  type ContextReader,
-  type RateLimitDecorator,
-  type RateLimitRule,
-} from './nest/rules/rule-options.js';
+  inNetworks,
+} from './nest/rules/readers.js';
+export type { RateLimitDecorator, RateLimitRule } from './nest/rules/rule-options.js';

@@ -18,9 +18,10 @@ import {
 import type { Clock } from '../core/model/store.js';
 import { HEADER_STYLES, type HeaderStyle } from './transports/headers.js';
 import type { RedisSource } from '../redis/client/connection.js';
-import { type AddressReader, parseClientAddress } from './rules/module-sources.js';
+import { ModuleSkip, parseClientAddress } from './rules/module-sources.js';
+import type { ContextReader } from './rules/readers.js';
+import type { AddressReader } from './transports/client-address.js';
 import type {
-  ContextReader,
   HeadersFunction,
   RateLimitMessage,
   RateLimitRule,
@@ -80,7 +81,7 @@ export interface ModuleSettings {
   readonly prefix: string;
   readonly policies: Readonly<Record<string, RateLimitRule>>;
   readonly global: readonly unknown[];
-  readonly skip: unknown;
+  readonly skip: ModuleSkip | undefined;
   readonly clientAddress: AddressReader | undefined;
   /** The style of the built-in headers. It is `'false'` when `customHeaders` replaces them. */
   readonly headers: HeaderStyle;
@@ -150,7 +151,7 @@ function parse(options: RateLimitModuleOptions): ModuleSettings {
     prefix: prefix.trim(),
     policies,
     global,
-    skip: options.skip,
+    skip: options.skip === undefined ? undefined : new ModuleSkip(options.skip),
     clientAddress: parseClientAddress(options.clientAddress),
     headers:
       headers === false || typeof headers === 'function'

@@ -1,12 +1,7 @@
 import { METHODS } from 'node:http';
 import { quote, RateLimitConfigError, within } from '../../core/input/errors.js';
 import { checkOptionNames } from '../../core/input/parse.js';
-
-/** An HTTP handler as it is declared: its method, which may be `'ALL'`, and its path patterns. */
-export interface DeclaredRoute {
-  readonly method: string;
-  readonly paths: readonly string[];
-}
+import type { Route } from '../internals/routes.js';
 
 interface PathPattern {
   readonly text: string;
@@ -73,9 +68,18 @@ function parseSelection(options: unknown, known: readonly string[]): Selection {
 }
 
 /** The methods of the requests that reach a handler. Both adapters give HEAD to a GET handler. */
-function methodsServedBy({ method }: DeclaredRoute): readonly string[] {
+function methodsServedBy({ method }: Route): readonly string[] {
   if (method === 'ALL') return METHODS;
   return method === 'GET' ? ['GET', 'HEAD'] : [method];
+}
+
+function selects({ methods, paths }: Selection, route: Route, method: string): boolean {
+  // Such a HEAD request runs the code of a GET, so it must not get past a limit on GET.
+  const names = method === 'HEAD' && route.method !== 'HEAD' ? ['HEAD', 'GET'] : [method];
+  return (
+    (methods?.some((name) => names.includes(name)) ?? true) &&
+    (paths?.some(({ expression }) => expression.test(comparable(route.path))) ?? true)
+  );
 }
 
 /** The `match` of a global rule: which routes, and which of their requests, the rule covers. */
@@ -91,11 +95,6 @@ export class Match {
     );
   }
 
-  /** A match that only lists exceptions leaves the rule on GraphQL's resolvers, which have no route. */
-  get coversResolvers(): boolean {
-    return this.selection.methods === undefined && this.selection.paths === undefined;
-  }
-
   /** The same text for the same match, in whatever order and case it is written. */
   toString(): string {
     const textOf = ({ methods = [], paths = [] }: Selection): string =>
@@ -104,46 +103,39 @@ export class Match {
   }
 
   /**
-   * The methods of the requests to this handler that the rule covers, or `'all'`. A handler with
-   * several paths is covered on all of them if one matches, so that no other spelling escapes.
+   * The methods of the requests to one handler that the rule covers. A handler with several routes
+   * is covered on all of them if one matches, so that no other spelling of a URL escapes.
    */
-  methodsOn(route: DeclaredRoute): ReadonlySet<string> | 'all' {
-    const served = methodsServedBy(route);
-    const selects = ({ methods, paths }: Selection, method: string, path: string): boolean => {
-      // A HEAD request runs the code of a GET, so it must not get past a limit on GET.
-      const names = method === 'HEAD' && served.includes('GET') ? ['HEAD', 'GET'] : [method];
-      return (
-        (methods?.some((name) => names.includes(name)) ?? true) &&
-        (paths?.some(({ expression }) => expression.test(path)) ?? true)
-      );
-    };
-    const paths = route.paths.map(comparable);
-    const covered = served.filter((method) =>
-      paths.some(
-        (path) =>
-          selects(this.selection, method, path) &&
-          !this.exceptions.some((exception) => selects(exception, method, path)),
+  methodsOn(routes: readonly Route[]): Set<string> {
+    const covered = routes.flatMap((route) =>
+      methodsServedBy(route).filter(
+        (method) =>
+          selects(this.selection, route, method) &&
+          !this.exceptions.some((exception) => selects(exception, route, method)),
       ),
     );
-    return covered.length === served.length ? 'all' : new Set(covered);
+    return new Set(covered);
+  }
+
+  /** Whether the rule covers any call of the handler that has these routes. */
+  covers(routes: readonly Route[]): boolean {
+    if (routes.length > 0) return this.methodsOn(routes).size > 0;
+    // A match that only lists exceptions leaves the rule on GraphQL's resolvers.
+    return this.selection.methods === undefined && this.selection.paths === undefined;
   }
 
   /** Throws if the whole match, or any one of its paths, finds nothing among the app's routes. */
-  check(routes: readonly DeclaredRoute[]): void {
-    const declared = routes.flatMap(({ paths }) => paths.map(comparable));
+  check(routes: readonly Route[]): void {
+    const declared = routes.map(({ path }) => comparable(path));
     const unused = [this.selection, ...this.exceptions]
       .flatMap(({ paths = [] }) => paths)
       .find(({ expression }) => !declared.some((path) => expression.test(path)));
-    const coversNothing = routes.every((route) => {
-      const methods = this.methodsOn(route);
-      return methods !== 'all' && methods.size === 0;
-    });
-    if (!unused && (!coversNothing || this.coversResolvers)) return;
-    const known = routes.flatMap(({ method, paths }) => paths.map((path) => `${method} ${path}`));
+    if (!unused && (this.covers(routes) || this.covers([]))) return;
+    const shown = routes.slice(0, MAX_ROUTES_SHOWN).map(({ method, path }) => `${method} ${path}`);
     throw new RateLimitConfigError(
       `${unused ? `the path ${quote(unused.text)}` : 'it'} matches no route. Write paths as the ` +
         "controllers declare them, such as '/posts/:id' or '/posts/*', without the global prefix " +
-        `or version. The routes include ${known.slice(0, MAX_ROUTES_SHOWN).join(', ')}.`,
+        `or version. The routes include ${shown.join(', ')}.`,
     );
   }
 }

@@ -1,87 +1,130 @@
-import { describeShape } from '../../core/model/budget.js';
 import type { Declaration } from '../../core/catalog/catalog.js';
-import { quote, RateLimitConfigError } from '../../core/input/errors.js';
-import type { KeyFold } from '../../core/model/key.js';
+import { quote, RateLimitConfigError, within } from '../../core/input/errors.js';
 import { checkOptionNames, parseFunction, parseUnits } from '../../core/input/parse.js';
+import { describeShape } from '../../core/model/budget.js';
+import type { KeyFold } from '../../core/model/key.js';
+import type { Rule } from '../../core/model/rule.js';
 import { parseSettings, SETTING_NAMES, type Settings } from '../../core/model/settings.js';
+import { Match } from './match.js';
+import { ContextReader } from './readers.js';
 import type { RateLimitRule } from './rule-options.js';
 import type { Site } from './site.js';
-import { parseKeySources, parseSource, Stage, type Source } from './sources.js';
+import {
+  checkProvider,
+  constantSource,
+  isSource,
+  labelOf,
+  parseKeySources,
+  parseSkipSource,
+  parseSource,
+  type Source,
+  Stage,
+} from './sources.js';
 
-const OPTION_NAMES = [...SETTING_NAMES, 'key', 'max', 'cost', 'finalCost', 'skip'];
+const SOURCE_OPTIONS = ['key', 'max', 'cost', 'skip', 'limits'];
+const OPTION_NAMES = [...SETTING_NAMES, ...SOURCE_OPTIONS, 'finalCost', 'match'];
+/** The options for which a function, or a text that starts with `$` or `#`, can be a plain value. */
+const FREE_FORM_OPTIONS = ['name', 'message', 'headers', 'normalize', 'count', 'finalCost'];
+
+/** A rule at one site, tied to its budget. */
+export interface BoundRule {
+  readonly parsed: ParsedRule;
+  readonly rule: Rule;
+  /** The rules of one decorator have one number, and are always decided together. */
+  readonly group: number;
+}
+
+/** Throws if an option holds a source, unless it is one of `allowed`. */
+function checkSourcePlaces(options: object, allowed: readonly string[]): void {
+  for (const [name, value] of Object.entries(options)) {
+    const isMisplaced = FREE_FORM_OPTIONS.includes(name)
+      ? value instanceof ContextReader
+      : isSource(value) && !allowed.includes(name);
+    if (!isMisplaced) continue;
+    throw new RateLimitConfigError(
+      `${name} cannot be a source here. Give a plain value, or let one source give the whole ` +
+        'limit, as in limits: fromUser((user) => user.plan.limits).',
+    );
+  }
+}
+
+function parseNumberSource(value: unknown, site: Site | undefined): Source | undefined {
+  const source = parseSource(value, site);
+  if (source?.part !== 'ip' && source?.part !== 'path') return source;
+  throw new RateLimitConfigError(`${quote(`$${source.label}`)} is no number. Use it as key.`);
+}
 
 /** A rule's options, checked against the method that it is to limit. */
 export class ParsedRule {
+  /** The given or generated name. The planner tells like generated names apart. */
+  name: string;
   readonly settings: Settings;
   readonly key: readonly Source[];
   readonly max: Source | number;
   readonly cost: Source | number;
   readonly skip: Source | undefined;
+  readonly limits: Source | undefined;
   readonly finalCost: RateLimitRule['finalCost'];
-  /** The first point at which it can be decided. */
-  readonly point: number;
+  readonly match: Match | undefined;
+  /** The HTTP methods that `match` covers at this site. */
+  readonly methods: ReadonlySet<string> | undefined;
+  /** All that a call reads, in this order: `skip`, `limits`, `max`, `cost` and the key's parts. */
+  readonly sources: readonly Source[];
+  /** The first stage at which the rule can be decided. */
+  readonly stage: number;
   readonly readsBody: boolean;
-  /** The end of the call matters to it. */
+  /** A guard may supply something that the rule reads from the request. */
+  readonly mayPostpone: boolean;
+  /** The rule needs to know how the call ends. */
   readonly followsCall: boolean;
 
-  /** Without a `site`, only the form is checked. */
+  /** Without a `site`, only the form is checked. A generated name starts with `scope`. */
   constructor(
     readonly options: RateLimitRule,
-    private readonly site: Site | undefined,
+    readonly site: Site | undefined,
+    scope: string,
   ) {
     checkOptionNames(options, OPTION_NAMES);
+    checkSourcePlaces(options, SOURCE_OPTIONS);
     const settings = (this.settings = parseSettings(options));
     this.key = parseKeySources(options.key, site);
-    this.max = parseSource(options.max, site) ?? parseUnits('max', options.max, 0);
-    this.cost = parseSource(options.cost, site) ?? parseUnits('cost', options.cost ?? 1, 1);
-    this.skip = typeof options.skip === 'string' ? undefined : parseSource(options.skip, site);
-    if (!this.skip) parseFunction('skip', options.skip);
+    this.max = parseNumberSource(options.max, site) ?? parseUnits('max', options.max, 0);
+    this.cost = parseNumberSource(options.cost, site) ?? parseUnits('cost', options.cost ?? 1, 1);
+    this.skip = parseSkipSource(options.skip, site);
     this.finalCost = parseFunction('finalCost', options.finalCost);
+    const { match } = options as { match?: unknown };
+    this.match = match === undefined ? undefined : within('match', () => new Match(match));
+    this.methods = site?.routes.length ? this.match?.methodsOn(site.routes) : undefined;
     const slots = settings.algorithm === 'concurrency';
     if (slots && this.finalCost) {
       throw new RateLimitConfigError('a slot has no cost to correct. Remove finalCost.');
     }
-    const numbers = [this.max, this.cost].filter((source) => typeof source === 'object');
-    const misplaced = numbers.find(({ part }) => part === 'ip' || part === 'path');
-    if (misplaced) {
-      throw new RateLimitConfigError(
-        `${quote(`$${misplaced.label}`)} is no number. Use it as key.`,
-      );
-    }
-    const sources = [...this.key, ...numbers, ...(this.skip ? [this.skip] : [])];
+    const sources = [this.skip, this.limits, this.max, this.cost, ...this.key].map((source) =>
+      typeof source === 'object' ? source : constantSource(source),
+    );
+    if (site) for (const source of sources) checkProvider(source, site.providers);
     const earliest =
       slots || settings.count === 'successes' ? Stage.afterGuards : Stage.beforeGuards;
-    this.point = Math.max(earliest, ...sources.map(({ point }) => point));
+    this.sources = sources;
+    this.stage = Math.max(earliest, ...sources.map(({ stage }) => stage));
     this.readsBody = sources.some(({ readsBody }) => readsBody);
+    this.mayPostpone = sources.some(({ readEarly }) => readEarly);
     this.followsCall = slots || settings.count !== 'all' || this.finalCost !== undefined;
+    this.name = settings.name ?? this.generateName(scope);
   }
 
-  /** Its key if that is one or more fixed texts. */
+  get point(): number {
+    return this.stage;
+  }
+
+  /** The parts of the key, if all of them are fixed texts. */
   get fixedKey(): string[] | undefined {
-    const texts = this.key.flatMap(({ fixed }) => fixed ?? []);
+    const texts = this.key.flatMap(({ constant }) => (constant as string | undefined) ?? []);
     return texts.length > 0 && texts.length === this.key.length ? texts : undefined;
   }
 
-  /**
-   * The name of an unnamed rule in `scope`. It leaves out `max` and all about other rules, so
-   * counters and overrides outlive changes to either.
-   */
-  nameIn(scope: string): string {
-    const { settings, key, skip, options } = this;
-    const keyLabel = key.map(({ label }) => label).join('+');
-    if (this.fixedKey) return `${keyLabel}/${describeShape(settings)}`;
-    return [
-      scope,
-      keyLabel || (this.hasAddress ? 'ip' : 'all'),
-      describeShape(settings),
-      ...(settings.count === 'all' ? [] : [settings.count]),
-      ...(options.cost === undefined ? [] : ['cost']),
-      ...(skip ? [`skip-${skip.label}`] : []),
-    ].join('/');
-  }
-
-  declaration(name: string): Declaration {
-    const { settings, options, max, cost, key, finalCost } = this;
+  get declaration(): Declaration {
+    const { name, settings, options, max, cost, key, finalCost } = this;
     const foldOf = (source?: Source): KeyFold => ({
       ignoreCase: settings.ignoreCase,
       foldsByDefault: source?.part === 'body' || source?.part === 'query',
@@ -103,6 +146,23 @@ export class ParsedRule {
       folds: key.length > 0 ? key.map(foldOf) : [foldOf()],
       fixedKey: forEveryone ? [] : this.fixedKey,
     };
+  }
+
+  /** The name leaves out `max` and all other rules, so counters outlive changes to either. */
+  private generateName(scope: string): string {
+    const { settings, key, skip, match, options } = this;
+    const keyLabel = key.map(({ label }) => label).join('+');
+    const shape = describeShape(settings);
+    if (this.fixedKey) return `${keyLabel}/${shape}`;
+    return [
+      scope,
+      keyLabel || (this.hasAddress ? 'ip' : 'all'),
+      shape,
+      ...(settings.count === 'all' ? [] : [settings.count]),
+      ...(options.cost === undefined ? [] : ['cost']),
+      ...(skip ? [`skip-${skip.label}`] : []),
+      ...(match ? [labelOf('match', match.toString())] : []),
+    ].join('/');
   }
 
   private get hasAddress(): boolean {

@@ -3,33 +3,10 @@ import type { ExecutionContext } from '@nestjs/common';
 import type { Decision } from '../../core/model/decision.js';
 import type { KeyValue } from '../../core/model/key.js';
 import type { AlgorithmOptions, SharedOptions } from '../../core/model/settings.js';
-
-type Eventually<T> = T | PromiseLike<T>;
+import type { ContextReader, Eventually } from './readers.js';
 
 /** A function of the decorated method's own arguments, as they are after pipes. */
 export type ArgumentReader<T> = (...args: any[]) => Eventually<T>;
-
-/** What `fromUser` and `fromRequest` return. */
-export class ContextReader<T> {
-  constructor(
-    readonly subject: 'user' | 'request',
-    readonly read: (subject: any, context: ExecutionContext) => Eventually<T>,
-  ) {}
-}
-
-/** Reads the authenticated user, which is `undefined` if there is none. Decided after guards. */
-export function fromUser<T, User = any>(
-  read: (user: User, context: ExecutionContext) => Eventually<T>,
-): ContextReader<T> {
-  return new ContextReader('user', read);
-}
-
-/** Reads the raw request. Decided before guards, so the user is not known yet. */
-export function fromRequest<T, Request = any>(
-  read: (request: Request, context: ExecutionContext) => Eventually<T>,
-): ContextReader<T> {
-  return new ContextReader('request', read);
-}
 
 /** Gives the headers of an answer. A header whose value is `undefined` or `null` is left out. */
 export type HeadersFunction = (

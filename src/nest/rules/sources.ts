@@ -1,6 +1,8 @@
 import type { ExecutionContext, InjectionToken } from '@nestjs/common';
 import { quote, RateLimitConfigError } from '../../core/input/errors.js';
 import { hashText } from '../../core/model/key.js';
+import type { Providers } from '../internals/providers.js';
+import type { ClientAddresses } from '../transports/client-address.js';
 import { REQUEST_PARTS, type RequestPart, type Transport } from '../transports/transport.js';
 import { checkReader, ContextReader, makerOf } from './readers.js';
 import type { Site } from './site.js';
@@ -16,14 +18,8 @@ export interface CallContext {
   readonly args: readonly unknown[];
   /** What the module's `skip` said of this call, once it has been asked. */
   exempt?: boolean;
-}
-
-/** What a source can ask of the app that it runs in. */
-export interface AppServices {
-  /** The client's own address, not grouped into a network. */
-  addressOf(call: CallContext): string | undefined;
-  /** The provider for this call, or a promise of it. */
-  providerOf(token: InjectionToken, call: CallContext): unknown;
+  /** Gives a provider of the app, or a promise of it if it is made for this call. */
+  provider(token: InjectionToken): unknown;
 }
 
 /** The result of an early read that found nothing where a guard may yet put something. */
@@ -44,7 +40,7 @@ export interface Source {
   /** The provider that the source needs. */
   readonly token?: InjectionToken;
   /** Gives the value or a promise of it. `$ip` gives nothing, since a missing key is the address. */
-  readonly read: (call: CallContext, app: AppServices) => unknown;
+  readonly read: (call: CallContext, addresses: ClientAddresses) => unknown;
   /** Takes the place of `read` while guards have yet to run, and may give `NOT_YET`. */
   readonly readEarly?: (call: CallContext) => unknown;
 }
@@ -249,9 +245,9 @@ function readerSource(
         stage: Stage.afterGuards,
         secret: MENTIONS_HEADERS.test(text),
         token: subject.token,
-        read(call, app) {
+        read(call) {
           const { transport, context } = call;
-          const provider = app.providerOf(subject.token, call);
+          const provider = call.provider(subject.token);
           const user = transport.read('user', context);
           return provider instanceof Promise
             ? provider.then((resolved) => read(resolved, user, context))
@@ -269,7 +265,7 @@ function readerSource(
         // The label leaves out the networks, so that counters outlast a change to the list.
         label: 'networks',
         stage: Stage.beforeGuards,
-        read: (call, app) => read(app.addressOf(call)),
+        read: ({ transport, context }, addresses) => read(addresses.addressOf(transport, context)),
       };
   }
 }
@@ -291,6 +287,15 @@ function fixedKeySource(text: string, site: Site | undefined): Source {
     );
   }
   return constantSource(text, text);
+}
+
+/** Throws if the source needs a provider that the app does not have. */
+export function checkProvider({ token }: Source, providers: Providers): void {
+  if (token === undefined || providers.has(token)) return;
+  throw new RateLimitConfigError(
+    `fromProvider needs ${typeof token === 'function' ? token.name : quote(token)}, which no ` +
+      "module provides. Add it to a module's providers.",
+  );
 }
 
 /** Whether an option's value is written as a source. */
