@@ -1,127 +1,273 @@
-import { BadInputError, messageOf, RateLimitConfigError } from '../../core/input/errors.js';
+import { readCost } from '../../core/catalog/limit-reader.js';
+import { ResolvedLimit } from '../../core/catalog/resolved-limit.js';
+import { BadInputError, messageOf, RateLimitConfigError, within } from '../../core/input/errors.js';
+import { parseUnits, toUnits } from '../../core/input/parse.js';
 import type { Reporter } from '../../core/model/events.js';
 import { encodeKey, EVERYONE, joinKeys } from '../../core/model/key.js';
-import { readCost } from '../../core/catalog/limit-reader.js';
-import { parseUnits, toUnits } from '../../core/input/parse.js';
 import { andThen, type MaybePromise } from '../../core/model/store.js';
-import { type Claim } from '../../core/model/claim.js';
+import type { Providers } from '../internals/providers.js';
+import type { ModuleSkip } from '../rules/module-sources.js';
+import type { BoundRule } from '../rules/parsed-rule.js';
+import {
+  type CallContext,
+  checkProvider,
+  isThenable,
+  NOT_YET,
+  type Source,
+  Stage,
+} from '../rules/sources.js';
 import type { ClientAddresses } from '../transports/client-address.js';
 import { UndecidedException } from '../transports/exceptions.js';
-import type { BoundRule } from '../rules/plan.js';
-import type { CallContext, Source } from '../rules/sources.js';
 
-export function isThenable(value: unknown): value is PromiseLike<unknown> {
-  return typeof (value as PromiseLike<unknown> | null | undefined)?.then === 'function';
+export { isThenable };
+
+/** What one rule claims of a call: nothing if it skips the call, or `NOT_YET` before guards. */
+type RuleClaims = readonly ResolvedLimit[] | typeof NOT_YET;
+
+/** The positions in `ParsedRule.sources`, and so in the values that are read from them. */
+const [SKIP, LIMITS, MAX, COST, KEY] = [0, 1, 2, 3, 4];
+
+/** Whether a global rule's `match` covers the HTTP method of this call. */
+function coversMethod({ parsed: { methods } }: BoundRule, { context }: CallContext): boolean {
+  return methods?.has(context.getArgByIndex<{ method: string }>(0).method) ?? true;
 }
 
-/** Maps at once unless a result is a promise. */
-function mapSoon<T, U>(items: readonly T[], map: (item: T) => MaybePromise<U>): MaybePromise<U[]> {
-  const results: MaybePromise<U>[] = [];
-  try {
-    for (const item of items) results.push(map(item));
-  } catch (error) {
-    void Promise.allSettled(results);
-    throw error;
+/** Joins the claims of a stage. The rules of one decorator are postponed together. */
+function collect(
+  rules: readonly BoundRule[],
+  found: readonly RuleClaims[],
+  postponed: BoundRule[] | undefined,
+): ResolvedLimit[] {
+  const late = found.includes(NOT_YET) ? rules.filter((_, i) => found[i] === NOT_YET) : undefined;
+  const limits: ResolvedLimit[] = [];
+  for (let i = 0; i < rules.length; i++) {
+    const bound = rules[i]!;
+    if (late?.some(({ group }) => group === bound.group)) postponed!.push(bound);
+    else for (const limit of found[i] as readonly ResolvedLimit[]) limits.push(limit);
   }
-  return results.some(isThenable) ? Promise.all(results) : (results as U[]);
+  return limits;
 }
 
-/** Reads from a call what its rules claim. */
+/** Reads from a call what its rules claim. It makes no promise unless a source gives one. */
 export class ClaimReader {
   constructor(
     private readonly addresses: ClientAddresses,
     private readonly reporter: Reporter,
+    private readonly skip?: ModuleSkip,
   ) {}
 
-  /** Leaves out rules that skip this call. */
-  read(rules: readonly BoundRule[], call: CallContext): MaybePromise<Claim[]> {
-    return andThen(
-      mapSoon(rules, (bound) => this.tryClaim(bound, call)),
-      (claims) => claims.filter((claim) => claim !== undefined),
-    );
+  /** Whether the module's `skip` can make any rule wait for the guards. */
+  get postponesAll(): boolean {
+    return this.skip?.mayNeedGuards ?? false;
+  }
+
+  /** Throws if the module's `skip` needs a provider that the app does not have. */
+  checkProviders(providers: Providers): void {
+    const { skip } = this;
+    if (skip) within('RateLimitModule: skip', () => checkProvider(skip.source, providers));
   }
 
   /**
-   * One unit from the client address, for a rule whose key is in a body that is not parsed yet.
-   * What cannot be told without the body is taken at its strictest.
+   * Gives the limits of the rules that apply to this call. Pass `postponed` while guards have yet
+   * to run: it receives the rules that must be read again when they have.
    */
-  async deposit({ rule, parsed }: BoundRule, call: CallContext): Promise<Claim | undefined> {
-    const readEarly = (source: Source | number | undefined): unknown =>
-      typeof source === 'object' ? !source.readsBody && source.read(call) : source;
-    const address = this.addressOf(call);
-    if (address === undefined || (await readEarly(parsed.skip)) === true) return undefined;
-    const quota = rule.quota(toUnits(await readEarly(parsed.max), 0) ?? 1, 1);
-    return { quota, key: joinKeys(rule.budget.folds.map(() => address)) };
+  read(
+    rules: readonly BoundRule[],
+    call: CallContext,
+    postponed?: BoundRule[],
+  ): MaybePromise<ResolvedLimit[]> {
+    if (!this.skip) return this.readRules(rules, call, postponed);
+    return andThen(this.isExempt(call, postponed !== undefined), (exempt) => {
+      if (exempt === NOT_YET) postponed!.push(...rules);
+      return exempt === false ? this.readRules(rules, call, postponed) : [];
+    });
   }
 
-  private tryClaim(bound: BoundRule, call: CallContext): MaybePromise<Claim | undefined> {
+  /**
+   * Gives the limits of postponed rules for a call that a guard has turned away. It never rejects,
+   * since the guard's answer stands: a key that cannot be read is the address, and a cost is 1.
+   */
+  async readTurnedAway(rules: readonly BoundRule[], call: CallContext): Promise<ResolvedLimit[]> {
+    if (await this.isSurelyExempt(call, false)) return [];
+    const found = rules.map(async (bound) => {
+      const values = await this.readWhatExists(bound, call, () => true);
+      values[COST] = toUnits(values[COST], 1) ?? 1;
+      return this.tryResolve(bound, values, call);
+    });
+    return (await Promise.all(found)).flat();
+  }
+
+  /**
+   * Gives one unit from the client address, for a rule whose key is in a body that is not parsed
+   * yet. What cannot be told without the body is taken at its strictest.
+   */
+  async deposit(bound: BoundRule, call: CallContext): Promise<ResolvedLimit | undefined> {
+    if (await this.isSurelyExempt(call, true)) return undefined;
+    const { key } = bound.parsed;
+    const values = await this.readWhatExists(bound, call, (source) => !source.readsBody && !key.includes(source));
+    values[MAX] ??= 1;
+    values[COST] = 1;
+    return this.tryResolve(bound, values, call)[0];
+  }
+
+  private readRules(
+    rules: readonly BoundRule[],
+    call: CallContext,
+    postponed: BoundRule[] | undefined,
+  ): MaybePromise<ResolvedLimit[]> {
+    const found = rules.map((bound) => this.readRule(bound, call, postponed !== undefined));
+    if (!found.some(isThenable)) return collect(rules, found as RuleClaims[], postponed);
+    return Promise.all(found).then((all) => collect(rules, all, postponed));
+  }
+
+  /** Rejects rather than throws, so that no other rule's promise is left without a handler. */
+  private readRule(bound: BoundRule, call: CallContext, early: boolean): MaybePromise<RuleClaims> {
     try {
-      const claim = this.claim(bound, call);
-      return claim instanceof Promise ? claim.catch((error) => this.fail(bound, error)) : claim;
+      if (!coversMethod(bound, call)) return [];
+      const values = this.readValues(bound.parsed.sources, call, early, []);
+      if (!(values instanceof Promise)) return this.resolve(bound, values, call);
+      return values
+        .then((all) => this.resolve(bound, all, call))
+        .catch((error: unknown) => this.fail(bound, error));
     } catch (error) {
       return this.fail(bound, error);
     }
   }
 
-  private claim(bound: BoundRule, call: CallContext): MaybePromise<Claim | undefined> {
-    const { skip, max, cost, key } = bound.parsed;
-    const valueOf = (source: Source | number): unknown =>
-      typeof source === 'number' ? source : source.read(call);
-    const unskipped = (): MaybePromise<Claim> =>
-      andThen(mapSoon([max, cost, ...key], valueOf), (values) => ({
-        quota: bound.rule.quota(parseUnits('max', values[0], 0), readCost(values[1], 1)),
-        key: this.keyOf(bound, values.slice(2), call),
-      }));
-    if (!skip) return unskipped();
-    return andThen<unknown[], Claim | undefined>(mapSoon([skip], valueOf), ([skipped]) =>
-      skipped === true ? undefined : unskipped(),
-    );
+  /** Reads the sources in order. It stops at a `skip` that says yes, and at `NOT_YET`. */
+  private readValues(
+    sources: readonly Source[],
+    call: CallContext,
+    early: boolean,
+    values: unknown[],
+  ): MaybePromise<unknown[]> {
+    while (values.length < sources.length && values[SKIP] !== true && values.at(-1) !== NOT_YET) {
+      const value = this.readSource(sources[values.length]!, call, early);
+      if (isThenable(value)) {
+        return Promise.resolve(value).then((resolved) =>
+          this.readValues(sources, call, early, [...values, resolved]),
+        );
+      }
+      values.push(value);
+    }
+    return values;
   }
 
-  private keyOf(bound: BoundRule, values: readonly unknown[], call: CallContext): string {
-    if (values.length === 0) return this.addressOf(call) ?? EVERYONE;
+  private readSource(source: Source, call: CallContext, early: boolean): unknown {
+    return early && source.readEarly ? source.readEarly(call) : source.read(call, this.addresses);
+  }
+
+  /** Reads the sources that are `wanted`. The others, and those that fail, give undefined. */
+  private async readWhatExists(
+    { parsed }: BoundRule,
+    call: CallContext,
+    wanted: (source: Source) => boolean,
+  ): Promise<unknown[]> {
+    const results = await Promise.allSettled(
+      parsed.sources.map(async (source) =>
+        wanted(source) ? await this.readSource(source, call, false) : undefined,
+      ),
+    );
+    return results.map((result) => (result.status === 'fulfilled' ? result.value : undefined));
+  }
+
+  private resolve(bound: BoundRule, values: readonly unknown[], call: CallContext): RuleClaims {
+    if (values[SKIP] === true) return [];
+    if (values.at(-1) === NOT_YET) return NOT_YET;
+    const key = this.keyOf(bound, values, call);
+    const quota = bound.rule.quota(parseUnits('max', values[MAX], 0), readCost(values[COST], 1));
+    return [new ResolvedLimit(quota, key)];
+  }
+
+  /** Resolves a rule for a call that may lack what the rule needs, and gives nothing if it does. */
+  private tryResolve(bound: BoundRule, values: unknown[], call: CallContext): ResolvedLimit[] {
+    try {
+      if (values[SKIP] === true || !coversMethod(bound, call)) return [];
+      const key = this.keyOf(bound, values, call, true);
+      return [new ResolvedLimit(bound.rule.quota(parseUnits('max', values[MAX], 0), 1), key)];
+    } catch {
+      return [];
+    }
+  }
+
+  private keyOf(bound: BoundRule, values: readonly unknown[], call: CallContext, quiet = false): string {
     const { rule, parsed } = bound;
+    if (parsed.key.length === 0) return this.addresses.keyOfCall(call.transport, call.context) ?? EVERYONE;
     return joinKeys(
-      values.map(
-        (value, i) =>
-          encodeKey(value, rule.budget.folds[i]) ?? this.standIn(bound, parsed.key[i]!, call),
+      parsed.key.map(
+        (source, i) =>
+          encodeKey(values[KEY + i], rule.budget.folds[i]) ?? this.addressFor(source, bound, call, quiet),
       ),
     );
   }
 
-  /** The address, in the place of a key value that is missing. */
-  private standIn({ rule }: BoundRule, source: Source, call: CallContext): string {
-    const address = this.addressOf(call);
+  /** Gives the client address, which takes the place of a key value that is missing. */
+  private addressFor(source: Source, { parsed }: BoundRule, call: CallContext, quiet: boolean): string {
+    const address = this.addresses.keyOfCall(call.transport, call.context);
+    const method = parsed.site!.label;
     if (address === undefined) {
       throw new RateLimitConfigError(
-        `its key (${source.label}) is missing, and there is no client address to use instead. ` +
-          'Always pass a value, or leave such calls out with skip.',
+        `its key (${source.label}) is missing in ${method}, and there is no client address to ` +
+          'use instead. Always pass a value, or leave such calls out with skip.',
       );
     }
-    if (source.part !== 'ip') {
+    if (source.part !== 'ip' && !quiet) {
       this.reporter.warnOnce(
-        `missing key ${rule.budget.name}`,
-        `Rate limit "${rule.budget.name}": a call had no ${source.label}. Such calls are ` +
-          'limited by client address.',
+        `missing key ${parsed.name}`,
+        `Rate limit "${parsed.name}": a call of ${method} had no ${source.label}, so its client ` +
+          'address counts instead. If every call should have that key, check how it is read, and ' +
+          'set it in middleware or a guard, not later. To leave such calls out, use skip.',
       );
     }
     return address;
   }
 
-  private addressOf({ transport, context }: CallContext): string | undefined {
-    const request = transport.parts.includes('ip') ? transport.request(context) : undefined;
-    return request && this.addresses.keyOf(request);
+  /** Asks the module's `skip`, and keeps its answer for the later stages of the call. */
+  private isExempt(call: CallContext, early: boolean): MaybePromise<boolean | typeof NOT_YET> {
+    if (call.exempt !== undefined) return call.exempt;
+    if (!this.skip?.appliesTo(call.transport)) return false;
+    const { source } = this.skip;
+    if (early && source.stage > Stage.beforeGuards) return NOT_YET;
+    const keep = (answer: unknown): boolean | typeof NOT_YET =>
+      answer === NOT_YET ? answer : (call.exempt = answer === true);
+    const recover = (error: unknown): boolean => (call.exempt = this.skipFailed(call, error));
+    try {
+      const answer = this.readSource(source, call, early);
+      return isThenable(answer) ? Promise.resolve(answer).then(keep, recover) : keep(answer);
+    } catch (error) {
+      return recover(error);
+    }
   }
 
-  /** Throws what the caller is to see, except for a shadow rule, which must never refuse. */
-  private fail({ rule: { budget } }: BoundRule, error: unknown): undefined {
-    const ours = error instanceof RateLimitConfigError;
-    const message = `Rate limit "${budget.name}": ${messageOf(error)}`;
-    if (ours || budget.shadow) {
-      this.reporter.warnOnce(`failed ${budget.name}`, message.replace(/\s+/g, ' '));
+  private async isSurelyExempt(call: CallContext, early: boolean): Promise<boolean> {
+    try {
+      return (await this.isExempt(call, early)) === true;
+    } catch {
+      return false;
     }
-    if (budget.shadow) return undefined;
-    if (error instanceof BadInputError) throw UndecidedException.badInput(error.message);
-    throw ours ? UndecidedException.badRule(message) : error;
+  }
+
+  /** A `skip` that was written for HTTP requests must not fail the calls of other transports. */
+  private skipFailed({ transport }: CallContext, error: unknown): false {
+    if (transport.kind === 'http' || (error as Error | undefined)?.name !== 'TypeError') throw error;
+    this.reporter.warnOnce(
+      `skip ${transport.kind}`,
+      `The module's skip failed in ${transport.title}, so such calls are not exempt: ` +
+        `${JSON.stringify(messageOf(error))}. Let it check context.getType() first.`,
+    );
+    return false;
+  }
+
+  /** Rejects with what the caller is to see, except for a shadow rule, which never refuses. */
+  private fail({ parsed }: BoundRule, error: unknown): MaybePromise<RuleClaims> {
+    const { name, settings } = parsed;
+    const isBadRule = error instanceof RateLimitConfigError;
+    const message = `Rate limit "${name}": ${messageOf(error)}`;
+    if (isBadRule || settings.shadow) {
+      this.reporter.warnOnce(`failed ${name}`, message.replace(/\s+/g, ' '));
+    }
+    if (settings.shadow) return [];
+    if (error instanceof BadInputError) return Promise.reject(UndecidedException.badInput(error.message));
+    return Promise.reject(isBadRule ? UndecidedException.badRule(message) : (error as Error));
   }
 }
