@@ -45,7 +45,7 @@ function subjectOf({ part, label }: Source): string {
 export function documentLimit({ rule, parsed }: BoundRule): DocumentedLimit {
   const { algorithm, window, burst, count, blockMs, waitMs } = parsed.settings;
   const cost = typeof parsed.cost === 'number' && !parsed.finalCost ? parsed.cost : null;
-  const varying = parsed.key.filter(({ constant }) => constant === undefined);
+  const varying = parsed.key.filter(({ fixed }) => fixed === undefined);
   return {
     name: rule.budget.name,
     algorithm,

@@ -21,7 +21,7 @@ import {
   Stage,
 } from './sources.js';
 
-const SOURCE_OPTIONS = ['key', 'max', 'cost', 'skip', 'limits'];
+const SOURCE_OPTIONS = ['key', 'max', 'cost', 'skip'];
 const OPTION_NAMES = [...SETTING_NAMES, ...SOURCE_OPTIONS, 'finalCost', 'match'];
 /** The options for which a function, or a text that starts with `$` or `#`, can be a plain value. */
 const FREE_FORM_OPTIONS = ['name', 'message', 'headers', 'normalize', 'count', 'finalCost'];
@@ -31,7 +31,7 @@ export interface BoundRule {
   readonly parsed: ParsedRule;
   readonly rule: Rule;
   /** The rules of one decorator have one number, and are always decided together. */
-  readonly group: number;
+  readonly group?: number;
 }
 
 /** Throws if an option holds a source, unless it is one of `allowed`. */
@@ -119,7 +119,7 @@ export class ParsedRule {
 
   /** The parts of the key, if all of them are fixed texts. */
   get fixedKey(): string[] | undefined {
-    const texts = this.key.flatMap(({ constant }) => (constant as string | undefined) ?? []);
+    const texts = this.key.flatMap(({ fixed }) => fixed ?? []);
     return texts.length > 0 && texts.length === this.key.length ? texts : undefined;
   }
 

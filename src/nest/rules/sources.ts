@@ -32,8 +32,8 @@ export interface Source {
   /** The first stage at which the source can be read. */
   readonly stage: number;
   readonly part?: RequestPart;
-  /** The value, if it is the same for every call. */
-  readonly constant?: unknown;
+  /** The text of a fixed key. */
+  readonly fixed?: string;
   /** The value may be a credential. */
   readonly secret?: boolean;
   readonly readsBody?: boolean;
@@ -255,7 +255,8 @@ function readerSource(
         },
       };
     case 'address':
-      if (!isSkip) throw new RateLimitConfigError('inNetworks gives true or false. Use it as skip.');
+      if (!isSkip)
+        throw new RateLimitConfigError('inNetworks gives true or false. Use it as skip.');
       if (site && !site.transport.parts.includes('ip')) {
         throw new RateLimitConfigError(
           `inNetworks needs a client address, and there is none in ${site.transport.title}. Remove it.`,
@@ -270,8 +271,8 @@ function readerSource(
   }
 }
 
-export function constantSource(constant: unknown, label = ''): Source {
-  return { label, stage: Stage.beforeGuards, constant, read: () => constant };
+export function constantSource(constant: unknown): Source {
+  return { label: '', stage: Stage.beforeGuards, read: () => constant };
 }
 
 /** A fixed key, unless the text was surely meant as a source. */
@@ -286,7 +287,7 @@ function fixedKeySource(text: string, site: Site | undefined): Source {
         "read it from the call, or choose another text, such as 'everyone'.",
     );
   }
-  return constantSource(text, text);
+  return { ...constantSource(text), label: text, fixed: text };
 }
 
 /** Throws if the source needs a provider that the app does not have. */
