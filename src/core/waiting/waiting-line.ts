@@ -1,96 +1,131 @@
-import { clearTimeout, setTimeout } from 'node:timers';
 import type { Claim } from '../model/claim.js';
-import type { CounterState } from '../model/store.js';
 import type { Quota } from '../model/rule.js';
+import type { CounterState } from '../model/store.js';
 
+/** A waiter is one call of a rule with `wait`, from its first try to its answer. */
 export interface Waiter {
   readonly declared: readonly Claim[];
-  /** `declared` under the overrides in force at its last try. */
+  /** These are the declared claims under the overrides that were in force at the last try. */
   claims: readonly Claim[];
   readonly arrivedAt: number;
   readonly resolve: (states: readonly CounterState[]) => void;
-  line?: WaitingLine;
-  /** What it needs from the counter of its line. */
-  units: number;
-  deadline: number;
-  timer?: NodeJS.Timeout;
-  /** The store has its question. */
-  asking: boolean;
-  /** Its next answer is final. */
+  readonly reject: (error: unknown) => void;
+  place: Place | undefined;
+  /** While a try is under way, this resolves when its answer has had its effect. */
+  asking: Promise<void> | undefined;
+  /** The waiter's next answer is final. */
   lastTry: boolean;
   done: boolean;
 }
 
-/** The callers that wait for one counter, in order of arrival. */
+/** A place is a waiter's link in the list of one line. */
+export interface Place {
+  readonly waiter: Waiter;
+  readonly line: WaitingLine;
+  /** The waiter needs this claim's cost from the line's counter. */
+  readonly claim: Claim;
+  /** The timer gives the waiter its last try when its `wait` is over. */
+  readonly deadline: NodeJS.Timeout;
+  ahead: Place | undefined;
+  behind: Place | undefined;
+}
+
+/** A line holds the calls of this process that wait for one counter, in order of arrival. */
 export class WaitingLine {
-  readonly waiters = new Set<Waiter>();
-  /** What the waiters need in all. */
-  units = 0;
-  /** When the first waiter is expected to fit, by the limiter's clock. */
+  first: Place | undefined = undefined;
+  last: Place | undefined = undefined;
+  size = 0;
+  /** The time at which the first waiter should fit, or 0 if it should ask at once. */
   readyAt = 0;
-  /** Free units at the last admission. That many can be asked for at once. */
-  remaining = 0;
-  /** The first waiter woke on time, and another process had been quicker. */
+  /** The time at which the first waiter came to the front. */
+  frontSince = 0;
+  /** The line waits for calls that still run, so it may move at any moment before `readyAt`. */
+  awaitsRunningCalls = false;
+  /** Another process took the units that the first waiter expected, or holds the turn. */
   outrun = false;
-  private timer: NodeJS.Timeout | undefined;
-  private rouse: (() => void) | undefined;
-  /** A wake-up that came while it was not asleep. */
-  private missedWakeMs: number | undefined;
+  /** The counter had this many free units at the line's last answer. */
+  remaining = 0;
+  /** This process has given back this many units since the line last asked. */
+  freed = 0;
+  private units = 0;
+  private timer: NodeJS.Timeout | undefined = undefined;
+  private endSleep: (() => void) | undefined = undefined;
+  private wokenEarly = false;
 
-  constructor(readonly id: string) {}
+  /** `claim` is that of the waiter who opened the line, and stands for its counter. */
+  constructor(
+    readonly id: string,
+    readonly claim: Claim,
+  ) {}
 
-  get first(): Waiter | undefined {
-    return this.waiters.values().next().value;
+  add(waiter: Waiter, claim: Claim, deadline: NodeJS.Timeout): Place {
+    const place = { waiter, line: this, claim, deadline, ahead: this.last, behind: undefined };
+    if (this.last) this.last.behind = place;
+    else this.first = place;
+    this.last = place;
+    this.size++;
+    this.units += claim.quota.cost;
+    return place;
   }
 
-  /** The waiters at the front that should fit now; at least one. */
-  front(): Waiter[] {
+  remove({ ahead, behind, claim }: Place): void {
+    if (ahead) ahead.behind = behind;
+    else this.first = behind;
+    if (behind) behind.ahead = ahead;
+    else this.last = ahead;
+    this.size--;
+    this.units -= claim.quota.cost;
+  }
+
+  /** Notes that another waiter has come to the front. */
+  startFront(now: number): void {
+    this.frontSince = now;
+    this.outrun = false;
+  }
+
+  /** Lists the first waiters whose costs fit into `units`, but at least one. */
+  front(units: number): Waiter[] {
     const front: Waiter[] = [];
-    let units = 0;
-    for (const waiter of this.waiters) {
-      units += waiter.units;
-      if (front.length > 0 && units > this.remaining) break;
-      front.push(waiter);
+    for (let place = this.first; place; place = place.behind) {
+      units -= place.claim.quota.cost;
+      if (units < 0 && front.length > 0) break;
+      front.push(place.waiter);
     }
     return front;
   }
 
-  /** The earliest that a newcomer with these quota could be admitted, in milliseconds from `now`. */
-  leastDelay({ budget, max, cost }: Quota, now: number): number {
-    if (budget.leased) return 1;
+  /** Gives the least time that a newcomer would wait. `calendarNow` picks a calendar's period. */
+  leastDelay({ budget, max, cost }: Quota, now: number, calendarNow: number): number {
+    if (budget.leased || this.awaitsRunningCalls) return 1;
     const untilFirst = Math.max(1, this.readyAt - now);
     const units = this.units + cost;
     if (budget.algorithm === 'token-bucket') {
-      const behindFirst = Math.max(0, units - Math.max(this.remaining, this.first?.units ?? 0));
-      return untilFirst + Math.floor((behindFirst * budget.window.ms) / max);
+      const readyWithFirst = Math.max(this.remaining, this.first?.claim.quota.cost ?? 0);
+      return untilFirst + Math.floor((Math.max(0, units - readyWithFirst) * budget.window.ms) / max);
     }
     // While a line moves, what is left of the current window comes on top of the next.
-    return (
-      untilFirst + Math.max(0, Math.ceil((units - this.remaining) / max) - 1) * budget.window.ms
-    );
+    const furtherWindows = Math.max(0, Math.ceil((units - this.remaining) / max) - 1);
+    const { start, end } = budget.window.periodAt(calendarNow);
+    return untilFirst + furtherWindows * (end - start);
   }
 
+  /** Sleeps for `ms` or until `wake`. It uses the global timers, which tests can fake. */
   sleep(ms: number): Promise<void> | undefined {
-    const delayMs = this.missedWakeMs ?? ms;
-    this.missedWakeMs = undefined;
-    if (delayMs <= 0) return undefined;
+    const skip = this.wokenEarly || ms <= 0;
+    this.wokenEarly = false;
+    if (skip) return undefined;
     return new Promise((resolve) => {
-      this.rouse = () => {
-        this.rouse = undefined;
-        resolve();
-      };
-      this.timer = setTimeout(this.rouse, delayMs);
+      this.endSleep = resolve;
+      this.timer = setTimeout(() => this.wake(), ms);
     });
   }
 
-  /** Replaces what is left of its sleep by `delayMs`. */
-  wake(delayMs: number): void {
-    if (!this.rouse) {
-      this.missedWakeMs = delayMs;
-      return;
-    }
+  /** Ends the current sleep, or else skips the next one. */
+  wake(): void {
+    const { endSleep } = this;
+    this.endSleep = undefined;
+    this.wokenEarly = endSleep === undefined;
     clearTimeout(this.timer);
-    if (delayMs === 0) this.rouse();
-    else this.timer = setTimeout(this.rouse, delayMs);
+    endSleep?.();
   }
 }

@@ -1,33 +1,25 @@
 import { setMaxListeners } from 'node:events';
-import { clearTimeout, setTimeout } from 'node:timers';
 import type { Overrides } from '../catalog/overrides.js';
+import { canEverFit, type Claim, counterIdOf, isUnlimited, sameCounter, takesSlot } from '../model/claim.js';
+import { LEASE_MS } from '../model/settings.js';
 import {
   admits,
   type Clock,
+  type CounterState,
   delayOf,
   type MaybePromise,
-  type CounterState,
+  type Store,
 } from '../model/store.js';
-import { canEverFit, type Claim } from '../model/claim.js';
+import { waitsForRunningCalls } from '../settlement/limit-status.js';
+import { Pace, type PaceOptions } from './pace.js';
+import { Places } from './places.js';
+import { Turns } from './turns.js';
 import { type Waiter, WaitingLine } from './waiting-line.js';
 
-const MAX_WAITERS = 10_000;
-/** A sleeping line looks this often for changes made by other processes. */
-const POLL_MS = 950;
-/** An injected clock can jump at any moment. */
-const INJECTED_CLOCK_POLL_MS = 20;
-/** Other processes free their slots without telling. */
-const SLOT_POLL_MS = 50;
-const MAX_SLOT_POLLS_PER_SECOND = 2000;
-/** After about this much use, a freed slot is left alone long enough for another process to take. */
-const SLOT_TURN_MS = 500;
-const MAX_JITTER_MS = 20;
-
-export interface WaitingRoomOptions {
+export interface WaitingRoomOptions extends PaceOptions {
   readonly clock: Clock;
-  readonly clockIsInjected: boolean;
-  /** Other processes use the same counters. */
-  readonly shared: boolean;
+  /** The store keeps the turns. Decisions go through `decide`. */
+  readonly store?: Store;
   readonly overrides: Overrides;
   readonly decide: (claims: readonly Claim[]) => MaybePromise<readonly CounterState[]>;
   readonly peek: (claims: readonly Claim[]) => Promise<readonly CounterState[]>;
@@ -38,200 +30,297 @@ export interface WaitingRoomOptions {
 
 type Answer = [claims: readonly Claim[], states: readonly CounterState[]];
 
-function lineIdOf({ quota, key }: Claim): string {
-  return `${quota.budget.id} ${key}`;
-}
-
+/** Whether a refusal of this claim puts its call in a line. */
 export function waits({ quota }: Claim): boolean {
   return quota.rule.settings.waitMs > 0 && !quota.budget.shadow;
 }
 
-/** Queues refused calls of any algorithm. Only the front of each line asks the store. */
+/** Makes a clock that follows `clock` but never steps back, so that no wait grows by such a step. */
+function steady(clock: Clock): Clock {
+  let latest = -Infinity;
+  let offset = 0;
+  return () => {
+    const now = clock() + offset;
+    if (now < latest) offset += latest - now;
+    else latest = now;
+    return latest;
+  };
+}
+
+/** Queues the refused calls of any algorithm. Only the front of each line asks the store. */
 export class WaitingRoom {
   private readonly lines = new Map<string, WaitingLine>();
-  private depth = 0;
+  private readonly now: Clock;
+  private readonly pace: Pace;
+  private readonly places: Places;
+  private readonly turns: Turns;
   private closed = false;
 
-  constructor(private readonly options: WaitingRoomOptions) {}
+  constructor(private readonly options: WaitingRoomOptions) {
+    this.now = steady(options.clock);
+    this.pace = new Pace({ ...options, shared: options.shared && !!options.store }, this.lines);
+    this.places = new Places(options.onDepth);
+    this.turns = new Turns(options.store!, this.now);
+  }
 
-  /** Resolves with the call's final answer; rejects with the signal's reason if it aborts first. */
+  /** Resolves with the call's final answer, or rejects with the signal's reason if it aborts first. */
   enter(declared: readonly Claim[], signal?: AbortSignal): Promise<Answer> {
     const claims = this.options.overrides.applyTo(declared);
     return new Promise((resolve, reject) => {
-      const onAbort = (): void => {
-        this.dismiss(waiter);
-        reject(signal!.reason as Error);
-      };
+      const onAbort = (): void => this.fail(waiter, signal!.reason);
       const waiter: Waiter = {
         declared,
         claims,
-        arrivedAt: this.options.clock(),
+        arrivedAt: this.now(),
         resolve: (states) => {
           signal?.removeEventListener('abort', onAbort);
           resolve([waiter.claims, states]);
         },
-        units: 0,
-        deadline: 0,
-        asking: false,
-        lastTry: false,
+        reject: (error) => {
+          signal?.removeEventListener('abort', onAbort);
+          reject(error as Error);
+        },
+        place: undefined,
+        asking: undefined,
+        lastTry: this.closed,
         done: false,
       };
       if (signal) {
         // One signal may serve a whole line of callers.
         setMaxListeners(0, signal);
-        signal.addEventListener('abort', onAbort, { once: true });
+        signal.addEventListener('abort', onAbort);
       }
-      const queued =
-        this.lines.size > 0 &&
-        claims.every(({ quota }) => canEverFit(quota) || quota.budget.shadow) &&
-        claims.find((claim) => waits(claim) && this.lines.has(lineIdOf(claim)));
+      const queued = this.claimWithLine(claims);
       if (queued) this.join(waiter, queued);
       else void this.ask(waiter);
     });
   }
 
-  /** Tells the line of this counter, if there is one, that units came back. */
-  notify(claim: Claim, heldMs: number): void {
-    if (this.lines.size === 0) return;
-    const passTurn = this.options.shared && Math.random() * SLOT_TURN_MS < heldMs;
-    this.lines.get(lineIdOf(claim))?.wake(passTurn ? 1.5 * SLOT_POLL_MS : 0);
+  /** Tells the line of this counter that it has changed. `units` came back, or 0 if that is unknown. */
+  notify(claim: Claim, units: number): void {
+    const line = this.lines.size > 0 ? this.lines.get(counterIdOf(claim)) : undefined;
+    if (!line) return;
+    line.freed += units;
+    line.wake();
   }
 
   notifyAll(): void {
-    for (const line of this.lines.values()) line.wake(0);
+    for (const line of this.lines.values()) line.wake();
   }
 
-  /** Gives every waiter its answer now, and queues no more. */
-  close(): void {
+  /** Gives every waiter a last try, and queues no more calls. Resolves when all have their answer. */
+  async close(): Promise<void> {
     this.closed = true;
-    for (const line of this.lines.values()) for (const waiter of line.waiters) this.hurry(waiter);
+    const waiters = [...this.lines.values()].flatMap((line) => line.front(Infinity));
+    await Promise.all(waiters.map((waiter) => this.tryLast(waiter)));
   }
 
-  private async ask(waiter: Waiter): Promise<void> {
-    waiter.asking = true;
-    waiter.claims = this.options.overrides.applyTo(waiter.declared);
-    const answer = this.options.decide(waiter.claims);
-    const states = answer instanceof Promise ? await answer : answer;
-    waiter.asking = false;
-    const { claims, line } = waiter;
-    if (admits(claims, states)) {
-      if (waiter.done) return this.options.giveBack(claims, states);
-      if (line) {
-        line.remaining =
-          states[claims.findIndex((claim) => lineIdOf(claim) === line.id)]!.remaining;
-        [line.readyAt, line.outrun] = [0, false];
-      }
-      return this.answer(waiter, states);
+  /** Finds a claim that others already wait for, which a newcomer must not take ahead of them. */
+  private claimWithLine(claims: readonly Claim[]): Claim | undefined {
+    if (this.lines.size === 0 || this.closed) return undefined;
+    if (!claims.every(({ quota }) => canEverFit(quota) || quota.budget.shadow)) return undefined;
+    return claims.find(
+      (claim) => waits(claim) && !isUnlimited(claim) && this.lines.has(counterIdOf(claim)),
+    );
+  }
+
+  /** Gives a waiter its final answer, after the try that may be under way. */
+  private async tryLast(waiter: Waiter): Promise<void> {
+    waiter.lastTry = true;
+    while (!waiter.done) await this.ask(waiter);
+  }
+
+  /** Starts a try unless one is under way, and resolves when that try has had its effect. */
+  private ask(waiter: Waiter): MaybePromise<void> {
+    if (waiter.done || waiter.asking) return waiter.asking;
+    try {
+      const claims = (waiter.claims = this.options.overrides.applyTo(waiter.declared));
+      const checked = this.claimsToCheck(waiter);
+      const checks = checked.map((claim) => this.turns.checkOf(claim));
+      const answer = this.options.decide(checks.length > 0 ? [...claims, ...checks] : claims);
+      if (!(answer instanceof Promise)) return this.onAnswer(waiter, answer, checked);
+      return (waiter.asking = answer
+        .then((states: readonly CounterState[]) => this.onAnswer(waiter, states, checked))
+        .catch((error: unknown) => this.fail(waiter, error)));
+    } catch (error) {
+      this.fail(waiter, error);
     }
-    if (waiter.done) return;
-    const slowest = waiter.lastTry || this.closed ? -1 : this.slowestAwaitable(waiter, states);
-    if (slowest < 0) return this.answer(waiter, states);
-    const claim = claims[slowest]!;
-    const now = this.options.clock();
-    const readyAt = now + delayOf(states[slowest]!);
-    if (line?.id !== lineIdOf(claim)) return this.join(waiter, claim, readyAt);
-    if (line.first !== waiter) return;
-    line.outrun = line.readyAt > 0 && line.readyAt <= now;
-    [line.readyAt, line.remaining] = [readyAt, 0];
   }
 
-  /** The index of the claim to wait for, or -1 if some refusal outlasts its rule's `wait`. */
-  private slowestAwaitable(waiter: Waiter, states: readonly CounterState[]): number {
-    const waitedMs = this.options.clock() - waiter.arrivedAt;
-    let slowest = -1;
-    for (const [i, { quota }] of waiter.claims.entries()) {
+  /** Lists the claims whose turn a try must check. A last try checks none, so a turn refuses no call. */
+  private claimsToCheck({ claims, lastTry, place }: Waiter): readonly Claim[] {
+    const holdsTurn = this.turns.heldSince(place?.line) !== undefined;
+    if (!this.options.shared || lastTry || holdsTurn) return [];
+    return claims.filter(
+      (claim) => waits(claim) && !isUnlimited(claim) && this.turns.needsCheck(claim),
+    );
+  }
+
+  /** `answer` has a state for each of the waiter's claims, and then one for each checked turn. */
+  private onAnswer(
+    waiter: Waiter,
+    answer: readonly CounterState[],
+    checked: readonly Claim[],
+  ): void {
+    waiter.asking = undefined;
+    const { claims } = waiter;
+    const states = checked.length > 0 ? answer.slice(0, claims.length) : answer;
+    const behindTurn = checked.find((claim, i) =>
+      this.turns.isTaken(claim, answer[claims.length + i]!),
+    );
+    const fits = admits(claims, states);
+    if (fits && !behindTurn) return this.admit(waiter, states);
+    if (waiter.done) return;
+    if (fits) {
+      // The turn may have been checked before this try became the last, and then one more follows.
+      if (this.closed) void this.tryLast(waiter);
+      else if (!waiter.lastTry) this.waitFor(waiter, behindTurn!, states, true);
+      return;
+    }
+    const slowest = waiter.lastTry || this.closed ? undefined : this.claimToAwait(waiter, states);
+    if (slowest) this.waitFor(waiter, slowest, states, behindTurn === slowest);
+    else this.answer(waiter, states);
+  }
+
+  private admit(waiter: Waiter, states: readonly CounterState[]): void {
+    const { claims, place } = waiter;
+    if (waiter.done) return this.options.giveBack(claims, states);
+    this.answer(waiter, states);
+    if (!place?.line.first) return;
+    const { line } = place;
+    line.remaining = states[claims.findIndex((claim) => sameCounter(claim, line.claim))]!.remaining;
+    // When no slot is left, the next waiter is woken by a release and need not ask in vain.
+    const slotsAreTaken = takesSlot(line.claim) && line.remaining < line.first!.claim.quota.cost;
+    line.readyAt = slotsAreTaken ? this.now() + LEASE_MS : 0;
+  }
+
+  /** Finds the refused claim with the longest delay, unless a refusal outlasts its rule's `wait`. */
+  private claimToAwait(waiter: Waiter, states: readonly CounterState[]): Claim | undefined {
+    const waitedMs = this.now() - waiter.arrivedAt;
+    let slowest: Claim | undefined;
+    let longestMs = 0;
+    for (const [i, claim] of waiter.claims.entries()) {
       const state = states[i]!;
-      if (delayOf(state) === 0 || quota.budget.shadow) continue;
-      const slot = quota.budget.leased && state.waitMs < Infinity;
-      const delayMs = slot ? Math.max(1, state.blockedMs) : delayOf(state);
-      if (state.fallback === 'deny' || waitedMs + delayMs > quota.rule.settings.waitMs) return -1;
-      if (slowest < 0 || delayOf(state) > delayOf(states[slowest]!)) slowest = i;
+      const delayMs = delayOf(state);
+      if (delayMs === 0 || claim.quota.budget.shadow) continue;
+      const leastMs = waitsForRunningCalls(claim, state) ? Math.max(1, state.blockedMs) : delayMs;
+      const tooLate = waitedMs + leastMs > claim.quota.rule.settings.waitMs;
+      if (tooLate || state.fallback === 'deny') return undefined;
+      if (delayMs > longestMs) [slowest, longestMs] = [claim, delayMs];
     }
     return slowest;
   }
 
-  /** `readyAt` is known if the store has just refused this claim. */
-  private join(waiter: Waiter, claim: Claim, readyAt = 0): void {
+  /** Puts a refused waiter in the line of `claim`, and tells the line what its first waiter learnt. */
+  private waitFor(
+    waiter: Waiter,
+    claim: Claim,
+    states: readonly CounterState[],
+    behindTurn: boolean,
+  ): void {
+    if (waiter.place?.line.id !== counterIdOf(claim)) this.join(waiter, claim);
+    const line = waiter.place?.line;
+    if (line?.first?.waiter !== waiter) return;
+    const state = states[waiter.claims.indexOf(claim)]!;
+    const now = this.now();
+    line.outrun ||= behindTurn || (line.readyAt > 0 && line.readyAt <= now);
+    line.readyAt = now + (delayOf(state) || this.pace.pollMs(line));
+    line.awaitsRunningCalls = takesSlot(claim) || waitsForRunningCalls(claim, state);
+    line.remaining = 0;
+  }
+
+  private join(waiter: Waiter, claim: Claim): void {
     this.leaveLine(waiter);
-    const id = lineIdOf(claim);
+    const id = counterIdOf(claim);
     const known = this.lines.get(id);
-    const now = this.options.clock();
-    const delayMs = known?.leastDelay(claim.quota, now) ?? 1;
-    waiter.deadline = waiter.arrivedAt + claim.quota.rule.settings.waitMs;
-    if (now + delayMs > waiter.deadline || this.depth >= MAX_WAITERS) {
-      return void this.turnAway(waiter, claim, delayMs);
+    const line = known ?? new WaitingLine(id, claim);
+    const now = this.now();
+    const leftMs = waiter.arrivedAt + claim.quota.rule.settings.waitMs - now;
+    const delayMs = known?.leastDelay(claim.quota, now, this.options.clock()) ?? 1;
+    if (delayMs > leftMs || (this.places.full && !this.makePlaceIn(line))) {
+      return this.turnAway(waiter, claim, delayMs);
     }
-    const line = known ?? new WaitingLine(id);
-    if (line.waiters.size === 0) line.readyAt = readyAt;
-    waiter.line = line;
-    waiter.units = claim.quota.cost;
-    waiter.timer = setTimeout(() => this.hurry(waiter), waiter.deadline - now);
-    line.waiters.add(waiter);
-    line.units += waiter.units;
-    this.options.onDepth(++this.depth);
-    if (!known) void this.serve(line, claim.quota.budget.leased);
+    if (line.size === 0) line.startFront(now);
+    const deadline = setTimeout(() => void this.tryLast(waiter), leftMs);
+    waiter.place = line.add(waiter, claim, deadline);
+    this.places.take(line);
+    if (!known) void this.serve(line);
   }
 
-  /** Refuses without taking what those in line are waiting for. */
-  private async turnAway(waiter: Waiter, claim: Claim, delayMs: number): Promise<void> {
-    const states = await this.options.peek(waiter.claims);
-    const behindLine = (state: CounterState, i: number): CounterState =>
-      waiter.claims[i] === claim
-        ? { ...state, remaining: 0, waitMs: Math.max(state.waitMs, delayMs) }
-        : state;
-    this.answer(waiter, states.map(behindLine));
+  /** Turns away the last waiter of a line that has more than its share of the places. */
+  private makePlaceIn(line: WaitingLine): boolean {
+    const last = this.places.yieldingTo(line)?.last;
+    if (!last) return false;
+    const { waiter, claim } = last;
+    this.leaveLine(waiter);
+    if (waiter.asking) void this.tryLast(waiter);
+    else this.turnAway(waiter, claim, last.line.leastDelay(claim.quota, this.now(), this.options.clock()));
+    return true;
   }
 
-  private async serve(line: WaitingLine, slots: boolean): Promise<void> {
+  /** Refuses a call without taking the units that those in line are waiting for. */
+  private turnAway(waiter: Waiter, claim: Claim, delayMs: number): void {
+    const behindLine = (state: CounterState, i: number): CounterState => {
+      const asked = waiter.claims[i]!;
+      if (!sameCounter(asked, claim)) return state;
+      const used = asked.quota.capacity - state.remaining;
+      return { ...state, used, remaining: 0, waitMs: Math.max(state.waitMs, delayMs) };
+    };
+    waiter.asking = this.options.peek(waiter.claims).then(
+      (states) => this.answer(waiter, states.map(behindLine)),
+      (error: unknown) => this.fail(waiter, error),
+    );
+  }
+
+  /** Lets the front of a line ask whenever it may fit, until the line is empty. */
+  private async serve(line: WaitingLine): Promise<void> {
     this.lines.set(line.id, line);
-    while (line.waiters.size > 0) {
-      await line.sleep(this.sleepOf(line, slots));
-      const front = line.front().filter((waiter) => !waiter.asking);
-      if (front.length > 0) await Promise.all(front.map((waiter) => this.ask(waiter)));
-      else if (line.waiters.size > 0) await line.sleep(1);
+    // The waiter who opened the line has yet to tell it when to ask.
+    await Promise.resolve();
+    while (line.first) {
+      await line.sleep(this.pace.sleepMs(line, this.now(), this.turns.heldSince(line)));
+      if (this.wantsTurn(line) && !(await this.turns.take(line))) {
+        line.readyAt = Math.max(line.readyAt, this.now() + this.pace.pollMs(line));
+        continue;
+      }
+      const front = line.front(line.remaining + line.freed);
+      line.freed = 0;
+      await Promise.all(front.map((waiter) => Promise.resolve(this.ask(waiter))));
     }
     this.lines.delete(line.id);
   }
 
-  private sleepOf(line: WaitingLine, slots: boolean): number {
-    const { clock, clockIsInjected, shared } = this.options;
-    const untilReady = line.readyAt - clock();
-    if (untilReady <= 0) return 0;
-    if (clockIsInjected) return Math.min(untilReady, INJECTED_CLOCK_POLL_MS);
-    if (!shared) return Math.min(untilReady, POLL_MS);
-    if (slots) {
-      const pollMs = Math.max(SLOT_POLL_MS, (1000 * this.lines.size) / MAX_SLOT_POLLS_PER_SECOND);
-      return Math.min(pollMs * (0.8 + 0.4 * Math.random()), POLL_MS);
-    }
-    // A line that lost the last race starts on time, and so ahead of the winner's jitter.
-    const jitter = line.outrun ? 0 : Math.random() * Math.min(MAX_JITTER_MS, 2 + untilReady / 20);
-    return Math.min(untilReady + jitter, POLL_MS);
-  }
-
-  private hurry(waiter: Waiter): void {
-    waiter.lastTry = true;
-    if (!waiter.asking) void this.ask(waiter);
+  private wantsTurn(line: WaitingLine): boolean {
+    if (!line.first) return false;
+    return this.turns.heldSince(line) !== undefined || this.pace.turnDueAt(line) <= this.now();
   }
 
   private answer(waiter: Waiter, states: readonly CounterState[]): void {
-    this.dismiss(waiter);
+    waiter.done = true;
+    this.leaveLine(waiter, admits(waiter.claims, states));
     waiter.resolve(states);
   }
 
-  private dismiss(waiter: Waiter): void {
+  private fail(waiter: Waiter, error: unknown): void {
     waiter.done = true;
     this.leaveLine(waiter);
+    waiter.reject(error);
   }
 
-  private leaveLine(waiter: Waiter): void {
-    const { line } = waiter;
-    if (!line) return;
-    // The next in line may need less than this one did.
-    if (line.first === waiter) line.wake(0);
-    clearTimeout(waiter.timer);
-    line.waiters.delete(waiter);
-    line.units -= waiter.units;
-    waiter.line = undefined;
-    this.options.onDepth(--this.depth);
+  private leaveLine(waiter: Waiter, admitted = false): void {
+    const { place } = waiter;
+    if (!place) return;
+    const { line } = place;
+    const wasFirst = line.first === place;
+    waiter.place = undefined;
+    clearTimeout(place.deadline);
+    line.remove(place);
+    if (wasFirst) {
+      this.turns.release(line);
+      line.startFront(this.now());
+      // The next waiter may need less. An admission tells the line what is left, so it need not ask.
+      if (!admitted || waiter.lastTry || line.size === 0) line.wake();
+    }
+    this.places.free(line);
   }
 }
