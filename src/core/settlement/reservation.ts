@@ -9,12 +9,12 @@ import {
 import type { CounterState } from '../model/store.js';
 import { NO_LIMIT, statusOf } from './limit-status.js';
 
-/** Gives the final cost of each claim of a call that has ended. */
-export type FinalCosts = (claim: Claim) => number;
+/** Gives the final cost of a claim, or undefined to leave its charge open for a later end. */
+export type FinalCosts = (claim: Claim) => number | undefined;
 
 /** A settler carries out the end of an admitted call. */
 export interface Settler {
-  /** Frees the call's slots, and corrects or confirms its other charges. */
+  /** Frees the call's slots, and corrects or confirms its other charges. Calls `finalOf` at once. */
   end(
     claims: readonly Claim[],
     states: readonly CounterState[],
@@ -107,13 +107,20 @@ export class Reservation implements Decision {
     return reservation.#states;
   }
 
-  /** Ends the call at these costs. Only the first end of a reservation has an effect. */
+  /** Frees the call's slots and ends its other claims at these costs. Each claim ends only once. */
   static end(reservation: Reservation, finalOf: FinalCosts): Promise<void> {
     const settler = reservation.#settler;
     if (!settler) return Promise.resolve();
     reservation.#settler = undefined;
     if (reservation.#claims.some(takesSlot)) forgotten.unregister(reservation);
-    return settler.end(reservation.#claims, reservation.#states, finalOf);
+    const open: Claim[] = [];
+    const ending = settler.end(reservation.#claims, reservation.#states, (claim) => {
+      const final = finalOf(claim);
+      if (final === undefined) open.push(claim);
+      return final;
+    });
+    if (open.length > 0) reservation.#settler = limitedTo(open, settler);
+    return ending;
   }
 
   settle(cost?: number): Promise<void> {
@@ -148,6 +155,15 @@ export class Reservation implements Decision {
   async #freeSlots(): Promise<void> {
     await this.#settler?.freeSlots(this.#states);
   }
+}
+
+/** Makes a settler that ends only the claims that are still open. */
+function limitedTo(open: readonly Claim[], settler: Settler): Settler {
+  return {
+    end: (claims, states, finalOf) =>
+      settler.end(claims, states, (claim) => (open.includes(claim) ? finalOf(claim) : undefined)),
+    freeSlots: (states) => settler.freeSlots(states),
+  };
 }
 
 function reservedCost({ quota }: Claim): number {

@@ -85,11 +85,12 @@ export class Settlement implements Settler {
   ): MaybePromise<unknown> {
     if (takesSlot(claim)) return this.slots.release(receipt);
     if (!wasCharged(claim, receipt)) return;
+    const final = finalOf(claim);
+    if (final === undefined) return;
     const { quota, key } = claim;
     const confirmation = quota.held > 0 ? this.confirmations.get(receipt) : undefined;
     if (confirmation !== true) clearTimeout(confirmation);
     const open = confirmation === true ? { key, quota: { ...quota, held: 0 } } : claim;
-    const final = finalOf(claim);
     if (final === quota.cost && open.quota.held === 0) return;
     const amended = this.store.apply(open, { verb: 'amend', receipt, final });
     if (final < quota.cost) this.onFreed(claim, quota.cost - final);

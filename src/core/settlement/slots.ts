@@ -1,5 +1,6 @@
 // A lease runs out in real time, so its renewal must not stop under a test's fake timers.
 import { clearInterval, setInterval } from 'node:timers';
+import { detached } from '../detached.js';
 import type { Claim } from '../model/claim.js';
 import { LEASE_MS } from '../model/settings.js';
 import {
@@ -42,10 +43,7 @@ export class Slots {
 
   hold(claim: Claim, receipt: CounterState): void {
     this.held.set(receipt, { claim, receipt, renewedAt: this.clock(), renewal: undefined });
-    this.timer ??= setInterval(() => {
-      if (this.held.size === 0) this.close();
-      else this.renewDue();
-    }, CHECK_INTERVAL_MS).unref();
+    this.timer ??= detached(() => setInterval(() => this.check(), CHECK_INTERVAL_MS).unref());
   }
 
   /** Frees the slot that this state granted, if it is still held. */
@@ -78,6 +76,11 @@ export class Slots {
     clearInterval(this.timer);
     this.timer = undefined;
     this.held.clear();
+  }
+
+  private check(): void {
+    if (this.held.size === 0) this.close();
+    else this.renewDue();
   }
 
   private renew(granted: CounterState, slot: Slot): MaybePromise<void> {

@@ -1,6 +1,14 @@
 import { setMaxListeners } from 'node:events';
 import type { Overrides } from '../catalog/overrides.js';
-import { canEverFit, type Claim, counterIdOf, isUnlimited, sameCounter, takesSlot } from '../model/claim.js';
+import { detached } from '../detached.js';
+import {
+  canEverFit,
+  type Claim,
+  counterIdOf,
+  isUnlimited,
+  sameCounter,
+  takesSlot,
+} from '../model/claim.js';
 import { LEASE_MS } from '../model/settings.js';
 import {
   admits,
@@ -150,7 +158,7 @@ export class WaitingRoom {
   /** Lists the claims whose turn a try must check. A last try checks none, so a turn refuses no call. */
   private claimsToCheck({ claims, lastTry, place }: Waiter): readonly Claim[] {
     const holdsTurn = this.turns.heldSince(place?.line) !== undefined;
-    if (!this.options.shared || lastTry || holdsTurn) return [];
+    if (!this.options.shared || !this.options.store || lastTry || holdsTurn) return [];
     return claims.filter(
       (claim) => waits(claim) && !isUnlimited(claim) && this.turns.needsCheck(claim),
     );
@@ -186,11 +194,12 @@ export class WaitingRoom {
     const { claims, place } = waiter;
     if (waiter.done) return this.options.giveBack(claims, states);
     this.answer(waiter, states);
-    if (!place?.line.first) return;
+    if (!place) return;
     const { line } = place;
     line.remaining = states[claims.findIndex((claim) => sameCounter(claim, line.claim))]!.remaining;
     // When no slot is left, the next waiter is woken by a release and need not ask in vain.
-    const slotsAreTaken = takesSlot(line.claim) && line.remaining < line.first!.claim.quota.cost;
+    const slotsAreTaken =
+      takesSlot(line.claim) && line.remaining < (line.first?.claim.quota.cost ?? 0);
     line.readyAt = slotsAreTaken ? this.now() + LEASE_MS : 0;
   }
 
@@ -244,7 +253,7 @@ export class WaitingRoom {
     const deadline = setTimeout(() => void this.tryLast(waiter), leftMs);
     waiter.place = line.add(waiter, claim, deadline);
     this.places.take(line);
-    if (!known) void this.serve(line);
+    if (!known) void detached(() => this.serve(line));
   }
 
   /** Turns away the last waiter of a line that has more than its share of the places. */
@@ -254,7 +263,12 @@ export class WaitingRoom {
     const { waiter, claim } = last;
     this.leaveLine(waiter);
     if (waiter.asking) void this.tryLast(waiter);
-    else this.turnAway(waiter, claim, last.line.leastDelay(claim.quota, this.now(), this.options.clock()));
+    else
+      this.turnAway(
+        waiter,
+        claim,
+        last.line.leastDelay(claim.quota, this.now(), this.options.clock()),
+      );
     return true;
   }
 
@@ -264,7 +278,8 @@ export class WaitingRoom {
       const asked = waiter.claims[i]!;
       if (!sameCounter(asked, claim)) return state;
       const used = asked.quota.capacity - state.remaining;
-      return { ...state, used, remaining: 0, waitMs: Math.max(state.waitMs, delayMs) };
+      const refusal = { ...state, used, remaining: 0, waitMs: Math.max(state.waitMs, delayMs) };
+      return refusal;
     };
     waiter.asking = this.options.peek(waiter.claims).then(
       (states) => this.answer(waiter, states.map(behindLine)),

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { jest } from '@jest/globals';
 import { Controller, Get, Injectable } from '@nestjs/common';
 import { RateLimit } from 'nestjs-ratelimit';
 import { Observable, of } from 'rxjs';
@@ -152,12 +153,83 @@ onBothStores((store) => {
   });
 });
 
-it('holds at most 10,000 waiters', async () => {
-  const queue = watchQueue();
-  const { limiter } = await startContext({ onEvent: queue.onEvent });
-  const calls = Array.from({ length: 10_002 }, () => limiter.consume(slot));
-  expect((await calls.at(-1)).allowed).toBe(false);
-  expect(queue.depth).toBe(10_000);
+describe('the 10,000 places', () => {
+  async function fill(limitOf) {
+    const queue = watchQueue();
+    const { limiter } = await startContext({ onEvent: queue.onEvent });
+    const calls = Array.from({ length: 10_200 }, (_, i) => limiter.consume(limitOf(i)));
+    await calls.at(-1);
+    return { limiter, queue, calls };
+  }
+
+  it('are all open to one key', async () => {
+    const { queue, calls } = await fill(() => slot);
+    expect((await calls[10_001]).allowed).toBe(false);
+    expect(queue.depth).toBe(10_000);
+  });
+
+  it.each([
+    ['one key to another', () => slot, { ...slot, key: 'other' }],
+    ['one key to another rule', () => slot, { ...slot, name: 'other' }],
+    ['many keys to another rule', (i) => ({ ...slot, key: i % 100 }), { ...slot, name: 'other' }],
+  ])('pass from %s', async (_case, limitOf, other) => {
+    const { limiter, queue } = await fill(limitOf);
+    const run = async () => {
+      const decision = await limiter.consume(other);
+      await decision.settle();
+      return decision.allowed;
+    };
+    expect(await Promise.all(Array.from({ length: 50 }, run))).not.toContain(false);
+    expect(queue.depth).toBe(10_000 - 49);
+  });
+});
+
+describe("under Jest's fake timers", () => {
+  const perMinute = { name: 'n', max: 1, window: '1m', wait: '90s' };
+  afterEach(() => void jest.useRealTimers());
+
+  async function start() {
+    const { limiter } = await startContext();
+    jest.useFakeTimers({ now: Date.UTC(2030, 0, 1) });
+    const seen = [];
+    const call = (limit) => void limiter.consume(limit).then(({ allowed }) => seen.push(allowed));
+    return { limiter, seen, call };
+  }
+
+  it('admits on time, and gives up on time', async () => {
+    const { seen, call } = await start();
+    [perMinute, slot, perMinute, slot].forEach(call);
+    await jest.advanceTimersByTimeAsync(19_999);
+    expect(seen).toEqual([true, true]);
+    await jest.advanceTimersByTimeAsync(40_000);
+    expect(seen).toEqual([true, true, false]);
+    await jest.advanceTimersByTimeAsync(1);
+    expect(seen).toEqual([true, true, false, true]);
+  });
+
+  it('waits no longer when the clock steps back', async () => {
+    const { seen, call } = await start();
+    [perMinute, perMinute].forEach(call);
+    await jest.advanceTimersByTimeAsync(55_000);
+    jest.setSystemTime(Date.now() - 3_600_000);
+    call(perMinute);
+    await jest.advanceTimersByTimeAsync(6000);
+    expect(seen).toEqual([true, true]);
+    await jest.advanceTimersByTimeAsync(60_000);
+    expect(seen).toEqual([true, true, true]);
+  });
+
+  it('waits for the next period of a calendar', async () => {
+    const { limiter, seen, call } = await start();
+    jest.setSystemTime(Date.UTC(2030, 1, 28, 23, 59, 50));
+    const monthly = { name: 'monthly', max: 1, period: 'month', wait: '1m' } as const;
+    [monthly, monthly].forEach(call);
+    expect((await limiter.consume(monthly)).allowed).toBe(false);
+    await jest.advanceTimersByTimeAsync(9999);
+    expect(seen).toEqual([true]);
+    await jest.advanceTimersByTimeAsync(1);
+    expect(seen).toEqual([true, true]);
+  });
 });
 
 describeWithRedis('in real time on Redis', () => {
