@@ -1,6 +1,6 @@
 import type { INestApplicationContext } from '@nestjs/common';
 import { quote, RateLimitConfigError } from '../core/input/errors.js';
-import type { BoundRule } from '../nest/rules/plan.js';
+import type { BoundRule } from '../nest/rules/parsed-rule.js';
 import { Runtime } from '../nest/runtime.js';
 import type { Site } from '../nest/rules/site.js';
 import { describeLimits, documentLimit } from './limits.js';
@@ -17,14 +17,39 @@ interface Operation {
 /** OpenAPI 3.2 keeps methods such as SEARCH apart. */
 type PathItem = Record<string, Operation> & { additionalOperations?: Record<string, Operation> };
 
-function handledOperations(paths: object, routes: Routes): [Operation, Site][] {
+interface HandledOperation {
+  readonly operation: Operation;
+  /** The HTTP method in upper case. */
+  readonly verb: string;
+  readonly site: Site;
+}
+
+function handledOperations(paths: object, routes: Routes): HandledOperation[] {
   return Object.entries(paths as Record<string, PathItem>).flatMap(([path, item]) =>
     Object.entries<Operation>({ ...item, ...item.additionalOperations }).flatMap(
-      ([verb, operation]): [Operation, Site][] => {
+      ([name, operation]) => {
+        const verb = name.toUpperCase();
         const site = operation?.responses && routes.find(path, verb, operation.operationId);
-        return site ? [[operation, site]] : [];
+        return site ? [{ operation, verb, site }] : [];
       },
     ),
+  );
+}
+
+/** Nest creates no providers for an app in preview mode, and gives an empty stand-in or nothing. */
+function runtimeOf(app: Pick<INestApplicationContext, 'get'>): Runtime {
+  let runtime: Partial<Runtime> | null | undefined;
+  try {
+    runtime = app.get(Runtime);
+  } catch {
+    throw new RateLimitConfigError(
+      "withRateLimits found no limits in this app. Add RateLimitModule.forRoot() to the root module's imports.",
+    );
+  }
+  if (runtime?.registry) return runtime as Runtime;
+  throw new RateLimitConfigError(
+    'withRateLimits cannot read the limits of an app in preview mode, where Nest creates no ' +
+      'providers. Create the app without preview: true; it need not listen.',
   );
 }
 
@@ -55,15 +80,17 @@ export function withRateLimits<Document extends { paths: object }>(
         'SwaggerModule.createDocument, then the app.',
     );
   }
-  const runtime = app.get(Runtime);
-  const { host, registry } = runtime;
-  // Nothing but its paths tells whether a document was made with `ignoreGlobalPrefix`.
-  const matches = [...new Set([host.config.getGlobalPrefix(), ''])]
-    .map((prefix) => handledOperations(document.paths, new Routes(host, prefix)))
+  const runtime = runtimeOf(app);
+  const { host, registry, routes } = runtime;
+  // Only its paths tell whether a document was made with `ignoreGlobalPrefix`.
+  const handled = [...new Set([host.config.getGlobalPrefix(), ''])]
+    .map((prefix) => handledOperations(document.paths, new Routes(registry.sites, routes, prefix)))
     .reduce((best, other) => (other.length > best.length ? other : best));
-  for (const [operation, { type, owner, name }] of matches) {
-    const rules = registry.planOfMethod(type, owner, name)?.rules ?? [];
-    const enforced = rules.filter(({ parsed }) => !parsed.settings.shadow);
+  for (const { operation, verb, site } of handled) {
+    const rules = registry.planOfMethod(site.type, site.owner, site.name)?.rules ?? [];
+    const enforced = rules.filter(
+      ({ parsed }) => !parsed.settings.shadow && (parsed.methods?.has(verb) ?? true),
+    );
     if (enforced.length > 0) annotate(operation, enforced, runtime);
   }
   return document;

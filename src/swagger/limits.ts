@@ -1,6 +1,6 @@
 import { formatDuration } from '../core/input/duration.js';
 import type { Algorithm, Settings } from '../core/model/settings.js';
-import type { BoundRule } from '../nest/rules/plan.js';
+import type { BoundRule } from '../nest/rules/parsed-rule.js';
 import type { Source } from '../nest/rules/sources.js';
 
 /** One entry of `x-rate-limit`. Durations are seconds; null is a number that each call brings. */

@@ -1,6 +1,6 @@
 import type { HeaderStyle } from '../nest/transports/headers.js';
 import type { ModuleSettings } from '../nest/module-options.js';
-import type { BoundRule } from '../nest/rules/plan.js';
+import type { BoundRule } from '../nest/rules/parsed-rule.js';
 
 interface Response {
   readonly $ref?: string;
