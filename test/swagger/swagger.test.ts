@@ -11,7 +11,7 @@ import {
   VERSION_NEUTRAL,
   VersioningType,
 } from '@nestjs/common';
-import { RouterModule } from '@nestjs/core';
+import { NestFactory, RouterModule } from '@nestjs/core';
 import {
   ApiExcludeEndpoint,
   ApiOperation,
@@ -22,7 +22,7 @@ import {
 } from '@nestjs/swagger';
 import { fromUser, RateLimit, SkipRateLimit } from 'nestjs-ratelimit';
 import { withRateLimits } from 'nestjs-ratelimit/swagger';
-import { ADAPTERS, type AppSetup, startApp } from '../support/apps.js';
+import { ADAPTERS, afterTest, type AppSetup, rootModule, startApp } from '../support/apps.js';
 import { describeWithRedis, useRedis } from '../support/redis.js';
 
 const config = new DocumentBuilder().build();
@@ -144,6 +144,25 @@ describe('what is added', () => {
     const { paths, app } = await documented({ controllers: [Layered], options });
     expect(maxima(paths)).toEqual({ 'get /all': '1,2,3', 'get /shadow': 'none' });
     expect(paths['/shadow']).toEqual(SwaggerModule.createDocument(app, config).paths['/shadow']);
+  });
+
+  test('a global rule shows only on the operations that it matches', async () => {
+    @Controller()
+    class Any {
+      @All('any')
+      any() {}
+    }
+    const options = { global: [{ ...hourly(7), match: { method: 'post' } }] };
+    const { paths } = await documented({ controllers: [Any], options });
+    expect(maxima(paths)).toMatchObject({ 'get /any': 'none', 'post /any': '7' });
+  });
+
+  test('an app in preview mode gets an error that names the remedy', async () => {
+    const module = rootModule({}, { controllers: [LoginController] });
+    const app = await NestFactory.create(module, { preview: true, logger: false });
+    afterTest(() => app.close());
+    const document = SwaggerModule.createDocument(app, config);
+    expect(() => withRateLimits(document, app)).toThrow(/preview mode.*without preview: true/);
   });
 
   test('a disabled module adds nothing', async () => {

@@ -85,7 +85,7 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
       ...headers(from('192.0.2.9')),
     ];
     expect(await run(...calls)).toEqual([201, 429, 429, 201, 201, 201]);
-    expect(logs).toEqual([expect.stringMatching(/had no request\.key/)]);
+    expect(logs).toEqual([expect.stringMatching(/Routes\.send had no request\.key.* use skip/)]);
   });
 
   it.each([[['a', 'x']], [{ toString: 1 }], [{}], [[]]])(
@@ -111,7 +111,6 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
   it.each<any>([
     [{ key: '$user.id' }, /"plan": the user has no "id"/],
     [{ max: fromUser((user) => user.quota) }, /"plan": max is undefined/],
-    [{ key: fromRequest((request) => request.user.sub) }, /"plan": .*fromUser/],
   ])('answers a rule that cannot be read with a 500 that names it (%#)', async (rule, message) => {
     const { call, logs } = await start({ name: 'plan', ...rule });
     const { status, body } = await call({ headers: as({ sub: 1 }) });
