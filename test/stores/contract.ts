@@ -46,7 +46,7 @@ export function behavesAsAStore(options: () => object) {
 
   it('admits no second burst across the edge of a window', async () => {
     const { burst, clock } = await start();
-    const limit = { key, max: 100, window: '1s' };
+    const limit = { name: 'calls', key, max: 100, window: '1s' };
     expect(await burst(1, limit)).toBe(1);
     clock.advance(950);
     expect(await burst(99, limit)).toBe(99);
@@ -58,7 +58,7 @@ export function behavesAsAStore(options: () => object) {
     const { burst, clock } = await start();
     let admitted = 0;
     for (let tenth = 0; tenth < 60; tenth++, clock.advance(100)) {
-      admitted += await burst(11, { key, max: 100, window: '1s' });
+      admitted += await burst(11, { name: 'calls', key, max: 100, window: '1s' });
     }
     expect(admitted).toBe(600);
   });
@@ -80,14 +80,15 @@ export function behavesAsAStore(options: () => object) {
 
   it('spends from no rule when one refuses', async () => {
     const { burst, peek } = await start();
-    const minute = { key, max: 100, window: '1m' };
-    expect(await burst(50, [minute, { key, max: 10, window: '1s' }])).toBe(10);
+    const minute = { name: 'minute', key, max: 100, window: '1m' };
+    expect(await burst(50, [minute, { name: 'second', key, max: 10, window: '1s' }])).toBe(10);
     expect((await peek(minute)).remaining).toBe(90);
   });
 
   it('holds two rules on one counter to the lower max, in either order', async () => {
     const { burst } = await start();
-    const pair = (key: string, maxes: number[]) => maxes.map((max) => ({ key, max, window: '1m' }));
+    const pair = (key: string, maxes: number[]) =>
+      maxes.map((max) => ({ name: 'calls', key, max, window: '1m' }));
     expect(await burst(3, pair('low first', [3, 10]))).toBe(1);
     expect(await burst(3, pair('low last', [10, 3]))).toBe(1);
   });
@@ -116,7 +117,14 @@ export function behavesAsAStore(options: () => object) {
 
   it('refills a bucket however it is polled, up to its burst', async () => {
     const { burst, peek, clock } = await start();
-    const limit = { key, algorithm: 'token-bucket', max: 1, window: '1s', burst: 10 };
+    const limit = {
+      name: 'calls',
+      key,
+      algorithm: 'token-bucket',
+      max: 1,
+      window: '1s',
+      burst: 10,
+    };
     expect(await burst(15, limit)).toBe(10);
     const passed = [];
     for (let poll = 0; poll < 10; poll++) {
@@ -130,7 +138,7 @@ export function behavesAsAStore(options: () => object) {
 
   it('holds a window of a year', async () => {
     const { consume, clock } = await start();
-    const limit = { key, max: 1, window: '365d' };
+    const limit = { name: 'calls', key, max: 1, window: '365d' };
     await consume(limit);
     clock.advance(364 * DAY);
     expect(await consume(limit)).toMatchObject({ allowed: false, retryAfterMs: DAY });
@@ -165,7 +173,7 @@ export function behavesAsAStore(options: () => object) {
 
   it('refunds to a bucket of a trillion units that is never full', async () => {
     const { consume, peek, clock } = await start();
-    const limit = { key, algorithm: 'token-bucket', max: 1e12, window: '1d' };
+    const limit = { name: 'calls', key, algorithm: 'token-bucket', max: 1e12, window: '1d' };
     await consume({ ...limit, cost: 1e12 });
     clock.advance(DAY / 2);
     await (await consume({ ...limit, cost: 1e11 })).refund();
@@ -174,7 +182,7 @@ export function behavesAsAStore(options: () => object) {
 
   it('names a time, not never, to a bucket that is deep in debt', async () => {
     const { consume } = await start();
-    const limit = { key, algorithm: 'token-bucket', max: 1, window: '1d' };
+    const limit = { name: 'calls', key, algorithm: 'token-bucket', max: 1, window: '1d' };
     await (await consume(limit)).settle(1e12);
     expect(await consume(limit)).toMatchObject({ reason: 'limit', retryAfterMs: 1e12 * DAY });
   });
@@ -345,7 +353,7 @@ export function behavesAsRedis(redis: ReturnType<typeof useRedis>, options: () =
   it('writes nothing for a refused call', async () => {
     const clock = fakeClock();
     const { burst, keys } = await start({ clock });
-    const limit = { key, max: 3, window: '1m' };
+    const limit = { name: 'calls', key, max: 3, window: '1m' };
     for (let i = 0; i < 3; i++, clock.advance(1000)) await burst(1, limit);
     const [stored] = await keys();
     const before = await redis.admin.zrangeBuffer(stored, 0, -1);
@@ -375,7 +383,7 @@ export function behavesAsRedis(redis: ReturnType<typeof useRedis>, options: () =
   it('keeps ten million units a day in under 200 kB', async () => {
     const clock = fakeClock();
     const { consume, keys } = await start({ clock });
-    const limit = { key, max: 10_000_000, window: '1d', cost: 7500 };
+    const limit = { name: 'calls', key, max: 10_000_000, window: '1d', cost: 7500 };
     let last: Decision;
     // A little more often than the grid, for a little more than a day.
     for (let hit = 0; hit < 1300; hit++, clock.advance(72_000)) last = await consume(limit);

@@ -1,6 +1,8 @@
 // The documented behaviour as plain lists of charges. It shares no code with the stores.
+// It is exact to the millisecond, as the stores are up to a `max` of 100 and for short logs.
 
-const SLOT_RETRY_MS = 1000;
+/** A caller that only running calls keep out is told to retry after this time. */
+const RUNNING_CALL_RETRY_MS = 1000;
 
 export interface ModelLimit {
   name: string;
@@ -75,10 +77,9 @@ export class Model {
     for (const { limit, counter } of claims) if (limit.max > 0) counter.bucket.rate = limit.max;
     const statuses = claims.map(({ limit, counter, need, refuses }) => {
       const wait = refuses ? this.wait(limit, need) : 0;
-      const final = this.used(limit) - total(counter.charges.filter(({ pending }) => pending));
-      const deserved = wait > 0 && wait < Infinity && final + need > capacity(limit);
+      const deserved = wait > 0 && wait < Infinity && !this.fitsWithoutPending(limit, need);
       if (limit.block && deserved && !counter.blockedSinceCharge) this.block(limit, limit.block);
-      return this.status(limit, wait);
+      return this.status(limit, wait, need);
     });
     const end = (cost?: number) => {
       for (const { limit, charge } of taken.splice(0)) {
@@ -89,7 +90,7 @@ export class Model {
   }
 
   peek(limit: ModelLimit) {
-    const status = this.status(limit, this.wait(limit, limit.cost));
+    const status = this.status(limit, this.wait(limit, limit.cost), limit.cost);
     return { allowed: status.allowed || !!limit.shadow, limits: [status] };
   }
 
@@ -133,19 +134,27 @@ export class Model {
     if (limit.max === 0 || need > capacity(limit)) return Infinity;
     const fits = (delay: number) => need === 0 || this.used(limit, delay) + need <= capacity(limit);
     if (fits(0)) return 0;
-    return limit.algorithm === 'concurrency' ? SLOT_RETRY_MS : firstDelay(fits);
+    return limit.algorithm === 'concurrency' ? RUNNING_CALL_RETRY_MS : firstDelay(fits);
   }
 
   private untilReset(limit: ModelLimit) {
     const used = this.used(limit);
-    if (limit.algorithm === 'concurrency') return used < capacity(limit) ? 0 : SLOT_RETRY_MS;
+    if (limit.algorithm === 'concurrency')
+      return used < capacity(limit) ? 0 : RUNNING_CALL_RETRY_MS;
     if (limit.algorithm === 'fixed-window') return limit.window - (this.clock() % limit.window);
     return used && firstDelay((delay) => this.used(limit, delay) < used);
   }
 
-  private status(limit: ModelLimit, wait: number) {
+  private fitsWithoutPending(limit: ModelLimit, need: number) {
+    const pending = total(this.counter(limit).charges.filter(({ pending }) => pending));
+    return this.used(limit) - pending + need <= capacity(limit);
+  }
+
+  private status(limit: ModelLimit, wait: number, need: number) {
+    const mayEndSoon = wait > 0 && wait < Infinity && this.fitsWithoutPending(limit, need);
+    const longest = mayEndSoon ? RUNNING_CALL_RETRY_MS : Infinity;
     const blocked = Math.max(0, this.counter(limit).blockedUntil - this.clock());
-    const retryAfterMs = Math.max(wait, blocked);
+    const retryAfterMs = Math.max(Math.min(wait, longest), blocked);
     let reason: string;
     if (retryAfterMs > 0) reason = wait === Infinity ? 'never-fits' : blocked ? 'blocked' : 'limit';
     return {
@@ -154,7 +163,7 @@ export class Model {
       max: limit.max,
       remaining: blocked ? 0 : Math.max(0, capacity(limit) - this.used(limit)),
       used: this.used(limit),
-      resetMs: reason === 'blocked' ? retryAfterMs : this.untilReset(limit),
+      resetMs: reason === 'blocked' ? retryAfterMs : Math.min(this.untilReset(limit), longest),
       retryAfterMs,
       reason,
       degraded: false,
@@ -164,9 +173,7 @@ export class Model {
 
   private charge(limit: ModelLimit, cost: number, pending: boolean) {
     const counter = this.counter(limit);
-    const onGrid = limit.algorithm === 'sliding-window' && limit.max > 1000;
-    const grid = onGrid ? Math.ceil(limit.window / 1000) : 1;
-    const charge = { at: Math.ceil(this.clock() / grid) * grid, cost, pending, refilled: 0 };
+    const charge = { at: this.clock(), cost, pending, refilled: 0 };
     if (cost === 0) return charge;
     if (counter.blockedUntil <= this.clock()) counter.blockedSinceCharge = false;
     if (counter.bucket.lack === 0) counter.bucket.rate = limit.max;

@@ -33,11 +33,11 @@ describeWithRedis('separate processes', () => {
     const instances = await Promise.all([startInstance(), startInstance()]);
     for (const algorithm of ALGORITHMS) {
       const window = algorithm === 'concurrency' ? undefined : '36500d';
-      const limit = { key: 'merged', algorithm, max: 100, window };
+      const limit = { name: algorithm, key: 'merged', algorithm, max: 100, window };
       // Like calls are merged, but those with a shadow rule are decided one by one.
       const pair = [
         { ...limit, key: 'apart' },
-        { key: algorithm, max: 1000, window: '1h', shadow: true },
+        { name: 'shadow', key: algorithm, max: 1000, window: '1h', shadow: true },
       ];
       for (const limits of [limit, pair]) {
         const [a, b] = await Promise.all(instances.map(({ admitted }) => admitted(500, limits)));

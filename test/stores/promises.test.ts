@@ -43,7 +43,7 @@ function keepsItsPromises(options: () => object, instances: number) {
       limiters.push((await startLimiter({ ...options(), prefix }, clock)).limiter);
     }
     const property = fc.asyncProperty(calls, fc.constantFrom(1, 500), async (history, scale) => {
-      const limit = { key: keys++, max: 7 * scale, window: 3000 };
+      const limit = { name: 'span', key: keys++, max: 7 * scale, window: 3000 };
       const admitted: { at: number; cost: number }[] = [];
       for (const { pause, cost, times } of history) {
         clock.advance(pause);
@@ -67,7 +67,7 @@ function keepsItsPromises(options: () => object, instances: number) {
         Promise.all(limits.map(async (each) => (await limiter.peek(each)).remaining));
       const plain = limits.map((limit) => ({ ...limit, block: undefined }));
       const before = await left();
-      const refusing = { key: 'shut', max: 0, window: '1s' };
+      const refusing = { name: 'shut', key: 'shut', max: 0, window: '1s' };
       for (const all of [
         [...plain, refusing],
         [refusing, ...plain],
@@ -96,7 +96,7 @@ function keepsItsPromises(options: () => object, instances: number) {
       const { limiter, clock } = await startLimiter(options());
       const delays = fc.array(fc.option(fc.nat(4)), { minLength: 20, maxLength: 20 });
       const property = fc.asyncProperty(calls, delays, async (history, refundAfter) => {
-        const limit = { algorithm, max: 8, window: 3000 };
+        const limit = { name: algorithm, algorithm, max: 8, window: 3000 };
         const [real, without] = [keys++, keys++].map((key) => ({ ...limit, key }));
         const open = new Map<number, any>();
         for (const [i, { pause, cost }] of history.entries()) {

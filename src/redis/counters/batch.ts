@@ -1,19 +1,21 @@
+import type { CounterKind } from '../../core/model/budget.js';
+import { counterIdOf } from '../../core/model/claim.js';
 import { NOT_RUN } from '../../core/model/remote-store.js';
-import type { Claim } from '../../core/model/claim.js';
-import type { CounterState } from '../../core/model/store.js';
 import type { KeyLayout } from '../key-layout.js';
-import { answerMerged, type Operation } from './operation.js';
-import { isReply, Reply } from './reply.js';
 import type { Script } from '../scripts.js';
-import { argsOf } from './request.js';
-import { DRIVERS, KIND_BITS } from './scripts.js';
+import type { Operation } from './operation.js';
+import { decodeReply, type Reply } from './reply.js';
+import { encodeArgs } from './request.js';
+import { type Entry, scriptFor } from './scripts.js';
 import type { ServerClock } from './server-clock.js';
 
-/** The result of an operation of which one key holds something else. Nothing was charged. */
-export const NOT_A_COUNTER = 'not-a-counter';
+export { NOT_A_COUNTER, type OperationResult } from './reply.js';
 
-/** For each caller of an operation, the state of each claim. */
-export type OperationResult = readonly (readonly CounterState[])[] | typeof NOT_A_COUNTER;
+/** These keep a script call far below a millisecond, and let Redis work while more are gathered. */
+const MAX_OPERATIONS = 32;
+const MAX_KEYS = 96;
+/** A missed period is corrected by one reply, so more replies without a result are a fault. */
+const MAX_EMPTY_REPLIES = 3;
 
 export interface BatchRequest {
   readonly script: Script;
@@ -21,25 +23,22 @@ export interface BatchRequest {
   readonly args: string[];
 }
 
-export interface BatchReply {
-  readonly storeTime: number;
-  /** One for each operation that ran, in order. */
-  readonly results: readonly OperationResult[];
-  /** The operations that the script did not run, to be sent again. */
+export interface BatchReply extends Reply {
+  /** The operations that the script did not run. They are to be sent again. */
   readonly rest: Batch | undefined;
 }
 
-/** Keeps a script call far below a millisecond, and lets Redis work while more are gathered. */
-const MAX_OPERATIONS = 32;
-const MAX_KEYS = 96;
-
-/** The operations of one script call. */
+/** The operations of one script call, which runs them in order. */
 export class Batch {
-  /** No more calls may join. */
+  /** No more calls may join a sealed batch. */
   sealed = false;
-  operations: Operation[] = [];
+  readonly operations: Operation[] = [];
+  private entry: Entry = 'decide';
+  private readonly kinds: CounterKind[] = [];
   private keyCount = 0;
-  private kinds = 0;
+  private hasCalendar = false;
+  /** The replies in a row that ran none of these operations. */
+  private emptyReplies = 0;
 
   constructor(readonly slot: number) {}
 
@@ -47,87 +46,80 @@ export class Batch {
     return this.operations.length >= MAX_OPERATIONS || this.keyCount >= MAX_KEYS;
   }
 
-  get script(): Script {
-    return DRIVERS[this.kinds]!;
-  }
-
   add(operation: Operation): void {
     this.operations.push(operation);
     this.keyCount += operation.claims.length;
-    for (const { quota } of operation.claims) this.kinds |= KIND_BITS[quota.budget.kind];
+    if (operation.change) this.entry = 'change';
+    for (const { quota } of operation.claims) {
+      const { kind, window } = quota.budget;
+      if (!this.kinds.includes(kind)) this.kinds.push(kind);
+      this.hasCalendar ||= window.isCalendar;
+    }
   }
 
-  keys(layout: Pick<KeyLayout, 'counter'>): string[] {
+  request(layout: Pick<KeyLayout, 'counter'>, clock: ServerClock): BatchRequest {
     const keys: string[] = [];
     for (const { claims } of this.operations) {
       for (const claim of claims) keys.push(layout.counter(claim));
     }
-    return keys;
+    return { script: this.script, keys, args: encodeArgs(this.entry, this.operations, clock) };
   }
 
-  request(layout: Pick<KeyLayout, 'counter'>, clock: ServerClock): BatchRequest {
-    const time = clock.usesOwnClock ? ` ${clock.now()} ${clock.extraLifeMs}` : '';
-    return { script: this.script, keys: this.keys(layout), args: argsOf(this.operations, time) };
-  }
-
+  /** Never throws and changes nothing, so it also serves a reply that comes late. */
   read(data: unknown): BatchReply | Error {
-    if (!isReply(data)) return new Error('an unexpected reply');
-    const reply = new Reply(data);
-    const results: OperationResult[] = [];
-    try {
-      while (!reply.ended) {
-        const operation = this.operations[results.length]!;
-        const { claims, callers, change } = operation;
-        const states = claims.map(({ quota }) => reply.nextState(quota));
-        const answers: CounterState[][] = [];
-        if (callers.length > 1) {
-          const collectors = callers.map(() => (each: unknown) => answers.push(each as never));
-          answerMerged({ ...operation, callers: collectors }, states, reply.admitted);
-        } else if (change?.verb === 'recall') {
-          const holdsUnits = states[0]!.remaining < claims[0]!.quota.capacity;
-          answers.push([{ ...states[0]!, lastMax: holdsUnits ? reply.max : 0 }]);
-        } else answers.push(states);
-        results.push(reply.admitted < 0 ? NOT_A_COUNTER : answers);
-      }
-    } catch {
+    const reply = decodeReply(this.operations, data);
+    if (reply === undefined) return new Error('an unexpected reply');
+    const { storeTime, results } = reply;
+    if (results.length === this.operations.length) return { storeTime, results, rest: undefined };
+    const rest = new Batch(this.slot);
+    rest.sealed = true;
+    rest.emptyReplies = results.length === 0 ? this.emptyReplies + 1 : 0;
+    if (rest.emptyReplies > MAX_EMPTY_REPLIES || (results.length === 0 && !this.hasCalendar)) {
       return new Error('an unexpected reply');
     }
-    const rest = results.length < this.operations.length ? new Batch(this.slot) : undefined;
-    for (const operation of this.operations.slice(results.length)) rest?.add(operation);
-    return { storeTime: Date.now(), results, rest };
+    for (const operation of this.operations.slice(results.length)) rest.add(operation);
+    return { storeTime, results, rest };
   }
 
+  /**
+   * Whether this batch could overtake an earlier one on a counter of both, if it were sent at once.
+   * The earlier batch is sent again when Redis lacks its script, or when it has missed a period.
+   */
   mustWaitFor(earlier: Batch): boolean {
-    return this.script !== earlier.script;
+    const mayOvertake =
+      this.script !== earlier.script || (earlier.hasCalendar && earlier.entry === 'change');
+    if (!mayOvertake) return false;
+    const counters = new Set(earlier.operations.flatMap(({ claims }) => claims.map(counterIdOf)));
+    return this.operations.some(({ claims }) =>
+      claims.some((claim) => counters.has(counterIdOf(claim))),
+    );
   }
 
-  /** Answers the callers. Operations that the script left for later stay in the batch. */
-  answer(
-    data: Buffer | string,
-    onBadKey: (claims: readonly Claim[], problem: string) => void,
-  ): void {
-    const reply = new Reply(data);
-    let done = 0;
-    for (; !reply.ended; done++) {
-      const operation = this.operations[done]!;
-      const { claims, callers, change } = operation;
-      const states = new Array<CounterState>(claims.length);
-      for (let i = 0; i < claims.length; i++) states[i] = reply.nextState(claims[i]!.quota);
-      const { admitted } = reply;
-      if (admitted < 0) {
-        onBadKey(claims, 'WRONGTYPE: it is not a rate-limit counter');
-        for (const caller of callers) caller(NOT_RUN);
-      } else if (callers.length > 1) answerMerged(operation, states, admitted);
-      else if (change?.verb === 'recall') {
-        const holdsUnits = states[0]!.remaining < claims[0]!.quota.capacity;
-        callers[0]!([{ ...states[0]!, lastMax: holdsUnits ? reply.max : 0 }]);
-      } else callers[0]!(states);
-    }
-    this.operations = this.operations.slice(done);
+  get script(): Script {
+    return scriptFor(this.entry, this.kinds);
+  }
+
+  // OLD-SEAM
+  keys(layout: KeyLayout): string[] {
+    return this.operations.flatMap(({ claims }) => claims.map((claim) => layout.counter(claim)));
+  }
+
+  answer(data: unknown, onBadKey: (claims: Operation['claims'], problem: string) => void): void {
+    const reply = this.read(data);
+    if (reply instanceof Error) return this.fail();
+    const done = this.operations.splice(0, reply.results.length);
+    done.forEach(({ claims, callers }, i) => {
+      const result = reply.results[i]!;
+      if (typeof result === 'string') onBadKey(claims, 'WRONGTYPE: it is not a rate-limit counter');
+      callers.forEach((caller, call) =>
+        caller(typeof result === 'string' ? NOT_RUN : result[call]!),
+      );
+    });
+    if (!this.operations.some(({ change }) => change)) this.entry = 'decide';
   }
 
   fail(): void {
-    for (const { callers } of this.operations) for (const caller of callers) caller(NOT_RUN);
-    this.operations = [];
+    for (const { callers } of this.operations.splice(0))
+      for (const caller of callers) caller(NOT_RUN);
   }
 }

@@ -1,6 +1,6 @@
 import type { RemoteAnswer } from '../../core/model/remote-store.js';
 import { repeatsCounter, type Claim, sameQuota } from '../../core/model/claim.js';
-import { type Change, NO_CHARGE, type CounterState } from '../../core/model/store.js';
+import type { Change } from '../../core/model/store.js';
 
 export type Caller = (answer: RemoteAnswer) => void;
 
@@ -28,30 +28,4 @@ export function canJoin(
     if (last.claims[i]!.key !== key || (i > 0 && lastOnKey.get(key) !== last)) return false;
   }
   return !repeatsCounter(claims);
-}
-
-/** Tells each of several like calls what it would have heard had it asked alone. */
-export function answerMerged(
-  { callers, claims }: Operation,
-  last: CounterState[],
-  admitted: number,
-): void {
-  for (let call = 0; call < callers.length; call++) {
-    const passed = call < admitted;
-    const states = new Array<CounterState>(claims.length);
-    for (let i = 0; i < claims.length; i++) {
-      const { remaining, resetMs, waitMs, blockedMs, chargeId, generation } = last[i]!;
-      states[i] = {
-        remaining: passed ? remaining + (admitted - 1 - call) * claims[i]!.quota.cost : remaining,
-        resetMs,
-        waitMs: passed ? 0 : waitMs,
-        blockedMs: passed ? 0 : blockedMs,
-        chargeId: passed ? chargeId : NO_CHARGE,
-        generation,
-        storeTime: 0,
-        fallback: undefined,
-      };
-    }
-    callers[call]!(states);
-  }
 }

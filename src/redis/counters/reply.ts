@@ -1,87 +1,112 @@
-import type { CounterState } from '../../core/model/store.js';
+// Reads the reply of lua/decide.lua and lua/change.lua. lua/includes/report.lua documents it.
 import type { Quota } from '../../core/model/rule.js';
+import { type CounterState, NO_CHARGE } from '../../core/model/store.js';
+import type { Operation } from './operation.js';
+
+/** The result of an operation of which one key holds something else. Nothing was charged. */
+export const NOT_A_COUNTER = 'not-a-counter';
+
+/** For each caller of an operation, the state of each claim. */
+export type OperationResult = readonly (readonly CounterState[])[] | typeof NOT_A_COUNTER;
+
+export interface Reply {
+  readonly storeTime: number;
+  /** There is one result for each operation that ran, in order. */
+  readonly results: readonly OperationResult[];
+}
 
 const NUMBER_BYTES = 8;
-/** `BRIEF` in lua/sliding-shortcut.lua: the shortest report, and where its fields start. */
-const MEMBER = { bytes: 24, used: 8, generation: 12, age: 16 };
+/** The position of each number in the report on one key. */
+const REPORT = {
+  result: 0,
+  used: 1,
+  pending: 2,
+  resetMs: 3,
+  waitMs: 4,
+  blockedMs: 5,
+  chargeId: 6,
+  generation: 7,
+  length: 8,
+} as const;
+/** The counters store a time in six bytes. */
+const MAX_TIME = 2 ** 48;
 
-export function isReply(reply: unknown): reply is Buffer | string {
-  if (typeof reply === 'string') return reply !== '';
-  return (
-    Buffer.isBuffer(reply) && reply.length >= MEMBER.bytes && reply.length % NUMBER_BYTES === 0
-  );
+/** Gives undefined unless the reply is a series of whole numbers. ioredis-mock sends them as text. */
+function numbersOf(data: unknown): number[] | undefined {
+  let numbers: number[];
+  if (typeof data === 'string' && data.startsWith(' ')) {
+    numbers = data.trim().split(/ +/).map(Number);
+  } else if (Buffer.isBuffer(data) && data.length % NUMBER_BYTES === 0) {
+    numbers = new Array<number>(data.length / NUMBER_BYTES);
+    for (let i = 0; i < numbers.length; i++) numbers[i] = data.readDoubleLE(i * NUMBER_BYTES);
+  } else return undefined;
+  return numbers.every(Number.isInteger) ? numbers : undefined;
 }
 
-/** ioredis-mock gives the numbers as text. */
-function bytesOf(text: string): Buffer {
-  const numbers = text.trim().split(/\s+/);
-  const bytes = Buffer.alloc(numbers.length * NUMBER_BYTES);
-  numbers.forEach((number, i) => bytes.writeDoubleBE(Number(number), i * NUMBER_BYTES));
-  return bytes;
+/**
+ * Reads the report at `numbers[at]`. A report on several like calls shows the counter after them all,
+ * and the first of them were admitted. For these, `call` picks one, which is told what it would have
+ * heard had it asked alone.
+ */
+function stateOf(
+  numbers: readonly number[],
+  at: number,
+  quota: Quota,
+  call?: number,
+): CounterState {
+  const admitted = numbers[at + REPORT.result]!;
+  const passed = call !== undefined && call < admitted;
+  const chargedLater = passed ? (admitted - 1 - call) * quota.cost : 0;
+  const waitMs = passed ? 0 : numbers[at + REPORT.waitMs]!;
+  return {
+    remaining: quota.capacity - numbers[at + REPORT.used]! + chargedLater,
+    resetMs: numbers[at + REPORT.resetMs]!,
+    waitMs: waitMs < 0 ? Infinity : waitMs,
+    blockedMs: passed ? 0 : Math.max(0, numbers[at + REPORT.blockedMs]!),
+    chargeId: passed || call === undefined ? numbers[at + REPORT.chargeId]! : NO_CHARGE,
+    generation: numbers[at + REPORT.generation]!,
+    storeTime: numbers[0]!,
+    fallback: undefined,
+    held: numbers[at + REPORT.pending]!,
+  };
 }
 
-/** Reads the driver's reply, one key after another: see `report` in lua/step.lua. */
-export class Reply {
-  /** Of the last state: the calls that its operation admitted; negative if a key is no counter. */
-  admitted = 0;
-  /** Of the last state of a change: the `max` of the counter's last charge. */
-  max = 0;
-  private readonly view: DataView;
-  private offset = 0;
-
-  constructor(reply: Buffer | string) {
-    const bytes = typeof reply === 'string' ? bytesOf(reply) : reply;
-    this.view = new DataView(bytes.buffer, bytes.byteOffset, bytes.byteLength);
+/** Reads the reports of one operation, which start at `numbers[at]`. */
+function resultOf(numbers: readonly number[], at: number, operation: Operation): OperationResult {
+  const { claims, callers, change } = operation;
+  const result = numbers[at + REPORT.result]!;
+  if (result < 0) return NOT_A_COUNTER;
+  if (callers.length > 1) {
+    return callers.map((_, call) =>
+      claims.map(({ quota }, i) => stateOf(numbers, at + i * REPORT.length, quota, call)),
+    );
   }
+  const states = claims.map(({ quota }, i) => stateOf(numbers, at + i * REPORT.length, quota));
+  if (change?.verb !== 'recall') return [states];
+  return [[{ ...states[0]!, lastMax: numbers[at + REPORT.used]! > 0 ? result : 0 }]];
+}
 
-  get ended(): boolean {
-    return this.offset >= this.view.byteLength;
+/** Gives undefined if `data` is not a reply to these operations. It never throws. */
+export function decodeReply(operations: readonly Operation[], data: unknown): Reply | undefined {
+  const numbers = numbersOf(data);
+  const storeTime = numbers?.[0];
+  if (!numbers || storeTime === undefined || Math.abs(storeTime) > MAX_TIME) return undefined;
+  const results: OperationResult[] = [];
+  for (let at = 1; at < numbers.length;) {
+    const operation = operations[results.length];
+    if (operation === undefined) return undefined;
+    const end = at + operation.claims.length * REPORT.length;
+    if (end > numbers.length) return undefined;
+    if (!operation.change && numbers[at + REPORT.result]! > operation.callers.length) {
+      return undefined;
+    }
+    results.push(resultOf(numbers, at, operation));
+    at = end;
   }
+  return { storeTime, results };
+}
 
-  nextState(quota: Quota): CounterState {
-    if (this.view.getInt8(this.offset) >= 0) return this.nextMember(quota);
-    const first = this.next();
-    const brief = first < -1;
-    const remaining = brief ? -2 - first : this.next();
-    const resetMs = this.next();
-    const chargeId = this.next();
-    const generation = this.next();
-    this.admitted = brief ? 1 : this.next();
-    const wait = brief ? 0 : this.next();
-    const blockedMs = brief ? 0 : Math.max(0, this.next());
-    this.max = brief ? 0 : this.next();
-    const waitMs = wait < 0 ? Infinity : wait;
-    return {
-      remaining,
-      resetMs,
-      waitMs,
-      blockedMs,
-      chargeId,
-      generation,
-      storeTime: 0,
-      fallback: undefined,
-    };
-  }
-
-  private nextMember({ max, budget }: Quota): CounterState {
-    const { view, offset } = this;
-    this.offset += MEMBER.bytes;
-    this.admitted = 1;
-    return {
-      remaining: max - view.getUint16(offset + MEMBER.used),
-      resetMs: budget.window.ms - view.getUint32(offset + MEMBER.age),
-      waitMs: 0,
-      blockedMs: 0,
-      chargeId: view.getUint16(offset) * 2 ** 32 + view.getUint32(offset + 2),
-      generation: view.getUint32(offset + MEMBER.generation),
-      storeTime: 0,
-      fallback: undefined,
-    };
-  }
-
-  private next(): number {
-    const number = this.view.getFloat64(this.offset);
-    this.offset += NUMBER_BYTES;
-    return number;
-  }
+// OLD-SEAM
+export function isReply(data: unknown): boolean {
+  return numbersOf(data) !== undefined;
 }

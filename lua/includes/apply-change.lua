@@ -1,0 +1,67 @@
+--- @include "includes/charge"
+--- @include "includes/excess-of"
+--- @include "includes/report"
+--- @include "includes/save"
+
+-- Reads a verb and its numbers. `amount` is the first of them: a time or the final units.
+local function readChange(text)
+  local verb, amount, chargeId, generation = string.match(text, '^(%a+) ?(%S*) ?(%S*) ?(%S*)')
+  local change = { verb = verb }
+  if amount ~= '' then change.amount = amount + 0.0 end
+  if chargeId ~= '' then change.chargeId, change.generation = chargeId + 0.0, generation + 0.0 end
+  return change
+end
+
+-- Sets the receipt's charge to its final units. Returns false if the counter no longer holds it.
+local function amend(claim, change, now)
+  local counter = claim.counter
+  local found = counter.used > 0
+    and counter.generation == change.generation
+    and change.chargeId ~= -1
+    and claim.algorithm.amend(counter, claim, now, change.chargeId, change.amount - claim.cost)
+  if found then counter.changed = true end
+  return found
+end
+
+-- Records the claim's cost as spent `ageMs` ago. Returns the charge's id.
+local function chargeLate(claim, ageMs, now)
+  local counter, algorithm, time = claim.counter, claim.algorithm, now - ageMs
+  if algorithm.adopt then algorithm.adopt(counter, claim) end
+  if not algorithm.stillCounts(counter, claim, now, time) then return -1 end
+  local chargeId = charge(claim, now, claim.cost, claim.held, time)
+  algorithm.advance(counter, claim, now)
+  return chargeId
+end
+
+-- Moves a lease to `now`, unless its counter was reset. Returns the new charge's id.
+local function renew(claim, change, now)
+  local leasedAt = change.chargeId
+  -- A lease from far ahead of `now` was taken before the clock stepped back.
+  local lapsed = leasedAt == -1 or leasedAt + claim.window <= now or leasedAt > now + 1000
+  if amend(claim, change, now) or lapsed then return charge(claim, now, claim.cost, 0, now) end
+  return -1
+end
+
+-- Makes any change but a reset to a loaded counter, then saves and reports it.
+local function applyChange(reports, claim, change, now)
+  local counter, verb = claim.counter, change.verb
+  claim.algorithm.advance(counter, claim, now)
+  claim.chargeId = -1
+  if verb == 'block' then
+    counter.blockedUntil, counter.changed = now + change.amount, true
+  elseif verb == 'charge' then
+    claim.chargeId = chargeLate(claim, change.amount, now)
+  elseif verb == 'renew' then
+    claim.chargeId = renew(claim, change, now)
+  elseif verb == 'amend' and not amend(claim, change, now) and change.amount > claim.cost then
+    claim.chargeId = charge(claim, now, change.amount - claim.cost, 0, now)
+  end
+  save(claim, now)
+  report(reports, claim, now, counter.max, excessOf(counter, claim))
+end
+
+-- Deletes a key, whatever it holds, and reports an empty counter.
+local function reset(reports, key)
+  redis.call('DEL', key)
+  reports[#reports + 1] = struct.pack(REPORT, 0, 0, 0, 0, 0, 0, -1, 0)
+end

@@ -1,0 +1,21 @@
+--- @include "includes/excess-of"
+
+-- Sets `claim.passing` to the number of the like `calls` that each claim would admit.
+-- Returns the number that all claims but shadows admit.
+local function checkAll(claims, calls, now)
+  local admitted = calls
+  for i = 1, #claims do
+    local claim = claims[i]
+    local counter, passing = claim.counter, calls
+    claim.algorithm.advance(counter, claim, now)
+    if counter.blockedUntil > now or excessOf(counter, claim) ~= 0 then
+      passing = 0
+    elseif calls > 1 then
+      local spare = claim.capacity - counter.used - claim.need
+      passing = math.min(calls, 1 + math.floor(spare / claim.cost))
+    end
+    claim.passing = passing
+    if passing < admitted and not claim.shadow then admitted = passing end
+  end
+  return admitted
+end
