@@ -67,7 +67,7 @@ function stateOf(
     generation: numbers[at + REPORT.generation]!,
     storeTime: numbers[0]!,
     fallback: undefined,
-    held: numbers[at + REPORT.pending]!,
+    ...{ held: numbers[at + REPORT.pending]! },
   };
 }
 
