@@ -203,7 +203,7 @@ export class MemoryStore implements LocalStore {
     quota: Quota,
     now: number,
     units: number,
-    ...{ held: number },
+    held: number,
     time = now,
   ): number {
     if (units === 0) return NO_CHARGE;
