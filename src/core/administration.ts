@@ -1,7 +1,9 @@
+import { LimitIndex, type LimitIndexStore } from './catalog/limit-index.js';
 import type { OverrideStore, Overrides } from './catalog/overrides.js';
 import { StoreUnavailableError } from './input/errors.js';
 import { MAX_UNITS } from './input/parse.js';
 import type { Limiter } from './limiter.js';
+import type { Claim } from './model/claim.js';
 import type { Reporter } from './model/events.js';
 import type { Rule } from './model/rule.js';
 import type { Change, Clock } from './model/store.js';
@@ -10,46 +12,89 @@ import { Reservation } from './settlement/reservation.js';
 export interface AdministrationOptions {
   readonly limiter: Limiter;
   readonly overrides: Overrides;
-  /** It is present if other processes share the store. */
+  /** The two stores are present if other processes share the counters. */
   readonly overrideStore: OverrideStore | undefined;
+  readonly limitIndexStore?: LimitIndexStore | undefined;
   readonly reporter: Reporter;
   readonly clock: Clock;
+  readonly maxMemoryKeys: number;
 }
 
-/** Looks at a rule's keys and changes them by hand, for `RateLimiter` and the operator page. */
+/**
+ * Looks at a rule's keys and changes them by hand, for `RateLimiter` and the operator page.
+ * Keys are in stored form.
+ */
 export class Administration {
-  constructor(private readonly options: AdministrationOptions) {}
+  readonly index: LimitIndex;
 
-  /** Without a `max` or an override, the one that the key was last charged under is used. */
-  async peek(
-    rule: Rule,
-    key: string,
-    given: number | undefined,
-    cost: number,
-  ): Promise<Reservation> {
+  constructor(private readonly options: AdministrationOptions) {
+    this.index = new LimitIndex(options.limitIndexStore, options.clock, options.maxMemoryKeys);
+  }
+
+  /**
+   * Where the rule does not tell a key's `max` or limits, those of its last charge are used.
+   * A key that has none is shown as unlimited.
+   */
+  async peek(rule: Rule, key: string, max?: number, cost?: number): Promise<Reservation> {
     const { limiter, overrides } = this.options;
-    const unknown = { key, quota: rule.quota(MAX_UNITS, cost) };
-    const max =
+    const { traits } = rule;
+    const claimOf = (max: number): Claim => ({
+      key,
+      quota: rule.quota(max, cost ?? traits.cost ?? 1),
+    });
+    if (traits.dynamic && max === undefined) {
+      const claims = (await this.lastLimits(rule, key)) ?? [claimOf(traits.max ?? Infinity)];
+      return limiter.peek(cost === undefined ? claims : claims.map((each) => costing(each, cost)));
+    }
+    const known =
       overrides.maxFor(rule.budget.name, key) ??
-      given ??
-      ((await limiter.apply(unknown, { verb: 'recall' }))?.lastMax || undefined);
-    if (max !== undefined) return limiter.peek([{ key, quota: rule.quota(max, cost) }]);
-    const state = Reservation.statesOf(await limiter.peek([unknown]))[0]!;
-    const remaining = rule.settings.burst === undefined ? Infinity : state.remaining;
-    return new Reservation([{ key, quota: rule.quota(Infinity, cost) }], [{ ...state, remaining }]);
+      max ??
+      (traits.undeclared ? undefined : traits.max) ??
+      ((await limiter.apply(claimOf(MAX_UNITS), { verb: 'recall' }))?.lastMax || traits.max);
+    if (known !== undefined) return limiter.peek([claimOf(known)]);
+    // Nothing is spent, but the counter may still hold a block.
+    const state = Reservation.statesOf(await limiter.peek([claimOf(MAX_UNITS)]))[0]!;
+    return new Reservation([claimOf(Infinity)], [{ ...state, remaining: Infinity }]);
   }
 
-  async reset(rule: Rule, key: string): Promise<void> {
-    await this.change(rule, key, { verb: 'reset' });
-    this.options.reporter.emit({ type: 'reset', name: rule.budget.name, key });
+  /** Forgets what the key has spent under all limits of the rule, also `given`, and lifts its block. */
+  async reset(rule: Rule, key: string, given: readonly Claim[] = []): Promise<void> {
+    const { name } = rule.budget;
+    await Promise.all([
+      this.changeAll(name, key, rule, { verb: 'reset' }, given),
+      this.writeBlock(name, key, null),
+    ]);
+    this.options.limiter.retryWaiting();
+    this.options.reporter.emit({ type: 'reset', name, key });
   }
 
+  /** The block is listed on every instance. A rule with one counter also holds it in that counter. */
   async block(rule: Rule, key: string, ms: number): Promise<void> {
-    await this.change(rule, key, { verb: 'block', ms });
-    this.options.reporter.emit({ type: 'block', name: rule.budget.name, key, ms });
+    const { name } = rule.budget;
+    const counters = rule.traits.dynamic ? [] : this.ownCounter(rule, key);
+    await Promise.all([
+      this.change(counters, { verb: 'block', ms }),
+      this.writeBlock(name, key, ms),
+      rule.traits.undeclared && counters[0] && stored(this.index.record(counters[0], ms)),
+    ]);
+    this.options.limiter.retryWaiting();
+    this.options.reporter.emit({ type: 'block', name, key, ms });
   }
 
-  /** No `key` means the whole rule, and no `forMs` for good. `max: null` removes the override. */
+  /** Lifts a key's block and keeps what it has spent. `rule` is undefined if this process lacks it. */
+  async unblock(name: string, key: string, rule: Rule | undefined): Promise<void> {
+    await Promise.all([
+      this.changeAll(name, key, rule, { verb: 'block', ms: 0 }, []),
+      this.writeBlock(name, key, null),
+    ]);
+    this.options.limiter.retryWaiting();
+    this.options.reporter.emit({ type: 'block', name, key, ms: 0 });
+  }
+
+  /**
+   * No `key` means the whole rule, and no `forMs` means for good. `max: null` removes the override.
+   * `name` is a rule's name, or the `qualifiedName` of one of its limits.
+   */
   async override(
     name: string,
     key: string | undefined,
@@ -57,18 +102,69 @@ export class Administration {
     forMs?: number,
   ): Promise<void> {
     const { limiter, overrides, overrideStore, reporter, clock } = this.options;
-    const until = clock() + (forMs ?? Infinity);
-    await overrideStore?.write(name, key ?? '', max, forMs ?? Infinity);
-    if (max === null) overrides.delete(name, key ?? '');
-    else overrides.set({ name, key: key ?? '', max, until });
+    const lifeMs = forMs ?? Infinity;
+    if (overrideStore) await overrideStore.write(name, key ?? '', max, lifeMs);
+    else if (max === null) overrides.delete(name, key ?? '');
+    else overrides.set({ name, key: key ?? '', max, until: clock() + lifeMs });
     limiter.retryWaiting();
     reporter.emit({ type: 'override', name, key, max, forMs });
   }
 
-  private async change(rule: Rule, key: string, change: Change): Promise<void> {
-    const { limiter, overrides } = this.options;
-    const max = overrides.maxFor(rule.budget.name, key) ?? rule.traits.max;
-    const claim = { key, quota: rule.quota(max ?? MAX_UNITS, 1) };
-    if (!(await limiter.apply(claim, change))) throw new StoreUnavailableError();
+  /** While the shared index is out of reach, this process's own memory of the key answers. */
+  private async lastLimits(rule: Rule, key: string): Promise<Claim[] | undefined> {
+    const { name } = rule.budget;
+    const lists = await this.index
+      .read(name, key, rule)
+      .catch(() => this.index.readLocal(name, key, rule));
+    return lists[0];
   }
+
+  private async writeBlock(name: string, key: string, ms: number | null): Promise<void> {
+    const { overrides, overrideStore, clock } = this.options;
+    if (overrideStore) await overrideStore.writeBlock(name, key, ms);
+    else if (ms === null) overrides.liftBlock(name, key);
+    else overrides.setBlock({ name, key, until: clock() + ms });
+  }
+
+  private ownCounter(rule: Rule, key: string): Claim[] {
+    const max = this.options.overrides.maxFor(rule.budget.name, key) ?? rule.traits.max;
+    return rule.settings.hasWindow ? [{ key, quota: rule.quota(max ?? MAX_UNITS, 1) }] : [];
+  }
+
+  /** Changes the known counters at once, in order with other calls, and then those of the index. */
+  private async changeAll(
+    name: string,
+    key: string,
+    rule: Rule | undefined,
+    change: Change,
+    given: readonly Claim[],
+  ): Promise<void> {
+    const known = [...(rule ? this.ownCounter(rule, key) : []), ...given];
+    const [, lists] = await Promise.all([
+      this.change(known, change),
+      stored(this.index.read(name, key, rule)),
+    ]);
+    const others = new Map(lists.flat().map((claim) => [claim.quota.budget.id, claim]));
+    for (const { quota } of known) others.delete(quota.budget.id);
+    await this.change([...others.values()], change);
+  }
+
+  private async change(claims: readonly Claim[], change: Change): Promise<void> {
+    const states = await Promise.all(
+      claims.map(({ key, quota }) => {
+        // A key that is unlimited now may have spent units under an earlier `max`.
+        const counted = quota.rule.quota(Math.min(quota.max, MAX_UNITS), 1);
+        return this.options.limiter.apply({ key, quota: counted }, change);
+      }),
+    );
+    if (states.includes(undefined)) throw new StoreUnavailableError();
+  }
+}
+
+function costing({ key, quota }: Claim, cost: number): Claim {
+  return { key, quota: quota.rule.quota(quota.max, cost) };
+}
+
+function stored<T>(work: Promise<T>): Promise<T> {
+  return work.catch(() => Promise.reject(new StoreUnavailableError()));
 }

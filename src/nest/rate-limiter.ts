@@ -1,21 +1,34 @@
-import { Inject, Injectable } from '@nestjs/common';
-import type { Entry, LimitOptions } from '../core/catalog/catalog.js';
-import type { Decision } from '../core/model/decision.js';
-import type { Reservation } from '../core/settlement/reservation.js';
+import { type ExecutionContext, Inject, Injectable } from '@nestjs/common';
+import type { LimitOptions } from '../core/catalog/catalog.js';
+import { ResolvedLimit } from '../core/catalog/resolved-limit.js';
 import { type Duration, parseRuleDuration } from '../core/input/duration.js';
 import { BadInputError, RateLimitConfigError, within } from '../core/input/errors.js';
-import type { KeyValue } from '../core/model/key.js';
 import { checkOptionNames, parseUnits } from '../core/input/parse.js';
-import type { AlgorithmOptions, BucketOptions, SharedOptions } from '../core/model/settings.js';
-import { andThen } from '../core/model/store.js';
-import { type Claim } from '../core/model/claim.js';
-import { CONFIRM_AFTER_MS } from './call/call.js';
-import { UndecidedException } from './transports/exceptions.js';
+import { qualifiedNameOf } from '../core/model/budget.js';
+import { type Claim, takesSlot } from '../core/model/claim.js';
+import type { Decision } from '../core/model/decision.js';
+import type { KeyValue } from '../core/model/key.js';
+import {
+  type AlgorithmOptions,
+  type LimitDefaults,
+  parseName,
+  type PeriodOptions,
+  type PlanLimits,
+  type SharedOptions,
+} from '../core/model/settings.js';
+import { andThen, type MaybePromise } from '../core/model/store.js';
+import type { Reservation } from '../core/settlement/reservation.js';
 import { Runtime } from './runtime.js';
+import { UndecidedException } from './transports/exceptions.js';
+import { whileWaiting } from './transports/index.js';
 
 const MAX_LIMITS_PER_CALL = 100;
+/** A caller may refund its successes and never report its failures, so these become final. */
+const CONFIRM_AFTER_MS = 2000;
 
 interface Subject {
+  /** The name of the budget. A policy, a declared rule or an earlier call brings its settings. */
+  name: string;
   /** A value, never an expression; or the values of a list key. Omitted: the rule's fixed key. */
   key?: KeyValue | readonly KeyValue[] | null;
   /** A client address: the key if `key` is missing, and the `$ip` part of a list key. */
@@ -25,19 +38,31 @@ interface Subject {
 }
 
 interface Allowance {
-  /** The allowance in whole units. 0 refuses everything. */
+  /** The allowance in whole units. 0 refuses everything, and `Infinity` nothing. */
   max: number | string;
 }
 
-interface KnownName extends Partial<Allowance>, Pick<BucketOptions, 'burst'> {
-  /** A policy, a declared rule, or a name that `consume` was given before. It brings its settings. */
-  name: string;
+interface KnownName extends Partial<Allowance>, Pick<PeriodOptions, 'timeZone' | 'anchor'> {
+  burst?: number | string;
   window?: never;
+  period?: never;
   algorithm?: never;
 }
 
-/** A limit in full, or a known name with any settings that are to differ. */
-export type Limit = Subject & SharedOptions & ((Allowance & AlgorithmOptions) | KnownName);
+interface WithLimits extends Partial<Allowance> {
+  /** One limit or a list, decided all or nothing. The other options are their defaults. */
+  limits: PlanLimits;
+}
+
+/** A limit in full, a list of `limits`, or a known name with any settings that are to differ. */
+export type Limit = Subject &
+  SharedOptions<ExecutionContext> &
+  ((Allowance & AlgorithmOptions) | KnownName | (WithLimits & LimitDefaults));
+
+export interface OverrideTarget extends Pick<Subject, 'name' | 'key' | 'ip'> {
+  /** The name of one of the rule's `limits`, as decisions show it. Default: all of them. */
+  limit?: string;
+}
 
 export interface OverrideOptions {
   /** The allowance from now on. What was already spent stays spent. */
@@ -52,8 +77,25 @@ function forNest(error: unknown): Error {
     : (error as Error);
 }
 
+function isResolved(limit: unknown): limit is ResolvedLimit {
+  return limit instanceof ResolvedLimit;
+}
+
 function holdsCharges({ quota }: Claim): boolean {
   return quota.held > 0;
+}
+
+/** As with `settle`, the units go to the limits that were given a `cost`, or to all if none was. */
+function chargesOf(claims: readonly Claim[], units: number): Claim[] {
+  const counted = claims.filter((claim) => !takesSlot(claim));
+  if (counted.length === 0) {
+    throw new RateLimitConfigError('charge got only a concurrency limit. Use consume for slots.');
+  }
+  const someWeighted = counted.some(({ quota }) => quota.rule.traits.weighted);
+  return counted.map(({ key, quota: { rule, max } }) => {
+    const cost = rule.traits.weighted === someWeighted ? units : 0;
+    return { key, quota: { ...rule.quota(max, cost), held: 0 } };
+  });
 }
 
 /** Rate limiting by hand. It shares its budgets with `@RateLimit`, by name. */
@@ -67,87 +109,142 @@ export class RateLimiter {
    */
   consume(limits: Limit | readonly Limit[], options?: { signal?: AbortSignal }): Promise<Decision> {
     try {
-      const { limiter, limits: reader } = this.runtime;
-      const claims = Array.isArray(limits)
-        ? this.claimsOf(limits)
-        : [reader.claim(limits as Limit)];
-      const reservation = limiter.decide(claims, options?.signal);
-      return Promise.resolve(
-        claims.some(holdsCharges) ? andThen(reservation, this.confirmLater) : reservation,
-      );
+      const signal = options?.signal;
+      // Decorators bring their limits resolved, and report the end of each call themselves.
+      if (Array.isArray(limits) && limits.length > 0 && limits.every(isResolved)) {
+        return Promise.resolve(this.decide(limits, signal));
+      }
+      return Promise.resolve(this.decideByHand(this.claimsOf(limits), signal));
     } catch (error) {
       return Promise.reject(forNest(error));
     }
   }
 
-  /** Tells whether a call would pass, and what is left. Spends nothing. */
-  async peek(limit: Limit): Promise<Decision> {
-    const { administration, limits } = this.runtime;
-    const [entry, key] = this.locate(limit);
-    return await administration.peek(
-      entry.rule,
-      key,
-      limits.max(entry, limit),
-      this.checked(() => limits.cost(entry, limit)),
-    );
+  /** For a guard of one's own: consumes, sets the headers, and throws if the call is refused. */
+  async enforce(limits: Limit | readonly Limit[], context: ExecutionContext): Promise<Decision> {
+    if (typeof (context as Partial<ExecutionContext> | undefined)?.getType !== 'function') {
+      throw new RateLimitConfigError("enforce got no context. Pass the guard's ExecutionContext.");
+    }
+    const decision = this.mayWait(limits)
+      ? await whileWaiting(context, (signal) => this.consume(limits, { signal }))
+      : await this.consume(limits);
+    await this.runtime.responder.apply(decision, context);
+    return decision;
   }
 
-  /** Forgets all that a key has spent, and lifts its block. */
-  async reset(limit: Limit): Promise<void> {
-    const [{ rule }, key] = this.locate(limit);
-    await this.runtime.administration.reset(rule, key);
+  /** Records units that were already used, even past the limit. */
+  charge(limits: Limit | readonly Limit[], units: number | string): Promise<Decision> {
+    return this.byHand(limits, () => {
+      const claims = this.claimsOf(limits);
+      const charges = chargesOf(claims, parseUnits('The number of units to charge', units, 0));
+      this.runtime.administration.index.note(claims);
+      return this.runtime.limiter.charge(charges);
+    });
+  }
+
+  /** Tells whether a call would pass, and what is left. Spends nothing. */
+  peek(limit: Limit): Promise<Decision> {
+    return this.byHand(limit, () => {
+      const { administration, limiter, limits } = this.runtime;
+      if ('limits' in limit || limit.max !== undefined) return limiter.peek(limits.claims(limit));
+      const { rule, key } = limits.locate(limit);
+      const cost = limit.cost === undefined ? undefined : limits.cost(rule, limit);
+      return administration.peek(rule, key, undefined, cost);
+    });
+  }
+
+  /** Forgets all that a key has spent, under every limit of the rule, and lifts its block. */
+  reset(limit: Limit): Promise<void> {
+    return this.byHand(limit, () => {
+      const { administration, limits } = this.runtime;
+      const { rule, key } = limits.locate(limit);
+      return administration.reset(rule, key, 'limits' in limit ? limits.claims(limit) : []);
+    });
   }
 
   /** Refuses a key under this rule for `duration` from now. */
-  async block(limit: Limit, duration: Duration): Promise<void> {
-    const [{ rule }, key] = this.locate(limit);
-    await this.runtime.administration.block(rule, key, parseRuleDuration('The block', duration));
+  block(limit: Limit, duration: Duration): Promise<void> {
+    return this.byHand(limit, () => {
+      const { rule, key } = this.runtime.limits.locate(limit);
+      return this.runtime.administration.block(rule, key, parseRuleDuration('The block', duration));
+    });
   }
 
   /** Changes a rule's `max` on every instance: for one key, or with no key for all. `null` undoes it. */
-  async override(
-    target: Pick<Subject, 'key' | 'ip'> & { name: string },
-    override: OverrideOptions | null,
-  ): Promise<void> {
+  async override(target: OverrideTarget, override: OverrideOptions | null): Promise<void> {
     const { administration, limits, catalog } = this.runtime;
-    const [max, forMs] = within('override', () => {
-      checkOptionNames(target, ['name', 'key', 'ip']);
-      if (override === null) return [null, undefined];
+    const [max, forMs, limitName] = within('override', () => {
+      checkOptionNames(target, ['name', 'key', 'ip', 'limit']);
+      const limit = target.limit === undefined ? undefined : parseName(target.limit);
+      if (override === null) return [null, undefined, limit];
       checkOptionNames(override, ['max', 'for']);
-      const duration =
-        override.for === undefined ? undefined : parseRuleDuration('for', override.for);
-      return [parseUnits('max', override.max, 0), duration];
+      const ms = override.for === undefined ? undefined : parseRuleDuration('for', override.for);
+      return [parseUnits('max', override.max, 0), ms, limit];
     });
-    const entry = catalog.find(target.name);
-    // A key that is present but empty is an error, never the whole rule.
-    const forOneKey = 'key' in target || 'ip' in target;
-    const key = forOneKey ? this.checked(() => limits.key(entry, target)) : undefined;
-    await administration.override(entry.rule.budget.name, key, max, forMs);
+    await this.byHand({ name: target.name }, () => {
+      const rule = catalog.find(target.name).first;
+      const { name } = rule.budget;
+      if (limitName !== undefined && !rule.settings.hasLimits) {
+        throw new RateLimitConfigError(`override: "${name}" has no limits. Remove limit.`);
+      }
+      // A key that is present but empty is an error, never the whole rule.
+      const key = 'key' in target || 'ip' in target ? limits.key(rule, target) : undefined;
+      const subject = limitName === undefined ? name : qualifiedNameOf(name, limitName);
+      return administration.override(subject, key, max, forMs);
+    });
   }
 
-  private claimsOf(limits: readonly LimitOptions[]): Claim[] {
+  /** Resolves when Redis has all that this process owes it. Call it before a host freezes the process. */
+  async flush(): Promise<void> {
+    await this.runtime.flush();
+    await this.runtime.administration.index.flush();
+  }
+
+  private decide(claims: readonly Claim[], signal?: AbortSignal): MaybePromise<Reservation> {
+    const reservation = this.runtime.limiter.decide(claims, signal);
+    this.runtime.administration.index.note(claims);
+    return reservation;
+  }
+
+  private decideByHand(claims: readonly Claim[], signal?: AbortSignal): MaybePromise<Reservation> {
+    const reservation = this.decide(claims, signal);
+    return claims.some(holdsCharges) ? andThen(reservation, this.confirmLater) : reservation;
+  }
+
+  private claimsOf(limits: LimitOptions | readonly LimitOptions[]): Claim[] {
+    const reader = this.runtime.limits;
+    if (!Array.isArray(limits)) return reader.claims(limits as LimitOptions);
     if (limits.length === 0 || limits.length > MAX_LIMITS_PER_CALL) {
       throw new RateLimitConfigError(
-        `consume got ${limits.length} limits. Give 1 to ${MAX_LIMITS_PER_CALL}.`,
+        `The limiter got ${limits.length} limits. Give 1 to ${MAX_LIMITS_PER_CALL}.`,
       );
     }
-    return limits.map((limit) => this.runtime.limits.claim(limit));
+    const claims: Claim[] = [];
+    for (const limit of limits) claims.push(...reader.claims(limit as LimitOptions));
+    return claims;
   }
 
-  private locate(limit: LimitOptions): [Entry, string] {
-    const entry = this.runtime.catalog.resolve(limit);
-    return [entry, this.checked(() => this.runtime.limits.key(entry, limit))];
-  }
-
-  private checked<T>(read: () => T): T {
+  /** Bad limits are left for `consume` to reject, since a test may have replaced it. */
+  private mayWait(limits: Limit | readonly Limit[]): boolean {
     try {
-      return read();
+      return this.claimsOf(limits).some(({ quota }) => quota.rule.settings.waitMs > 0);
+    } catch {
+      return false;
+    }
+  }
+
+  private async byHand<T>(
+    limits: LimitOptions | readonly LimitOptions[],
+    work: () => Promise<T>,
+  ): Promise<T> {
+    try {
+      if (!Array.isArray(limits)) this.runtime.catalog.nameOf(limits as LimitOptions);
+      return await work();
     } catch (error) {
       throw forNest(error);
     }
   }
 
-  /** A caller may refund its successes and never report its failures. */
   private readonly confirmLater = (reservation: Reservation): Reservation => {
     this.runtime.limiter.confirmLater(reservation, CONFIRM_AFTER_MS);
     return reservation;

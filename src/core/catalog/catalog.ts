@@ -1,189 +1,271 @@
 import { LRUCache } from 'lru-cache';
-import { Budget, describeShape } from '../model/budget.js';
 import { quote, RateLimitConfigError, within } from '../input/errors.js';
+import { checkOptionNames, parseMax } from '../input/parse.js';
+import { Budget, describeShape } from '../model/budget.js';
 import type { KeyFold } from '../model/key.js';
-import { checkOptionNames, parseUnits } from '../input/parse.js';
 import { Rule, type RuleTraits } from '../model/rule.js';
 import {
+  inheritSettings,
+  parseName,
   parseSettings,
   type RawSettings,
+  rawSettingsOf,
   SETTING_NAMES,
   type Settings,
 } from '../model/settings.js';
+import { KeyFormat, type PublishedFormat } from './key-format.js';
+import { countFields, sameSettings, snapshotOf } from './same-settings.js';
 
 const MAX_UNDECLARED_NAMES = 10_000;
-const PER_CALL_NAMES = ['key', 'ip', 'max', 'cost'];
-const LIMIT_OPTION_NAMES = [...SETTING_NAMES, ...PER_CALL_NAMES];
+const MAX_VARIANTS = 8;
+const MAX_NAMES_SHOWN = 20;
+const LIMIT_OPTION_NAMES = [...SETTING_NAMES, 'key', 'ip', 'max', 'cost', 'limits'];
 
+/** The argument of the limiter's methods, before it is checked. */
 export type LimitOptions = RawSettings & {
   readonly key?: unknown;
   readonly ip?: unknown;
   readonly max?: unknown;
   readonly cost?: unknown;
+  readonly limits?: unknown;
 };
 
 /** What a decorator, policy or global rule says about its name. */
 export interface Declaration {
   readonly name: string;
-  /** See `Budget`. */
+  /** See `BudgetOptions`. */
   readonly anonymous: boolean;
-  readonly raw: RawSettings;
+  /** @deprecated */
+  readonly raw?: RawSettings;
   readonly settings: Settings;
   readonly traits: RuleTraits;
-  /** Undefined if each call brings its own. */
+  /** It is undefined if each call brings its own. */
   readonly cost: number | undefined;
+  /** There is one for each part of its key. `ignoreCase`, `secret` and `normalize` are added here. */
   readonly folds: readonly KeyFold[];
-  /** The parts of its key if that is the same for every call; none for everyone. */
+  /** The parts of its key, if that is the same for every call. No parts stand for everyone. */
   readonly fixedKey: readonly string[] | undefined;
 }
 
-/** What a name brings to a call of the limiter. */
-export interface Entry {
+/** @deprecated */
+export type Entry = Rule;
+
+/** A rule that was parsed from the options of a call, with what tells a like call. */
+interface Variant {
+  readonly snapshot: RawSettings;
+  readonly fieldCount: number;
+  readonly hasMax: boolean;
+  readonly hasCost: boolean;
+  readonly hasLimits: boolean;
   readonly rule: Rule;
-  /** The settings that `rule` was made from. */
-  readonly raw: RawSettings;
-  readonly cost: number | undefined;
-  readonly fixedKey: readonly string[] | undefined;
-  /** Lengths of the keys of its declared rules; undefined if it has none. */
-  readonly keyLengths: ReadonlySet<number> | undefined;
 }
 
-/** The options of a call and what they came to. */
-interface Precedent {
-  readonly names: readonly string[];
-  /** `VARIES` for those that each call reads anew. */
-  readonly values: readonly unknown[];
-  readonly entry: Entry;
-}
+/** All that this process knows about one name. */
+export class RuleName {
+  /** The most recent one comes first. */
+  private variants: Variant[] = [];
 
-interface Listing {
-  base: Entry;
-  /** Calls like the last one skip the parsing. */
-  last: Precedent | undefined;
-}
+  constructor(
+    /** The first rule of the name gives the settings that the name brings. */
+    public first: Rule,
+    readonly keys: KeyFormat,
+    readonly declared: boolean,
+  ) {}
 
-const VARIES = Symbol('varies');
-
-function precedentOf(options: LimitOptions, entry: Entry): Precedent {
-  const names = Object.keys(options) as (keyof LimitOptions)[];
-  const values = names.map((name) =>
-    PER_CALL_NAMES.includes(name) && options[name] !== undefined ? VARIES : options[name],
-  );
-  return { names, values, entry };
-}
-
-function follows(options: LimitOptions, { names, values }: Precedent): boolean {
-  let index = 0;
-  for (const name in options) {
-    const value = options[name as keyof LimitOptions];
-    const known = values[index];
-    if (name !== names[index++]) return false;
-    if (known === VARIES ? value === undefined : value !== known) return false;
-  }
-  return index === names.length;
-}
-
-function definedSettings(options: LimitOptions): RawSettings {
-  return Object.fromEntries(
-    SETTING_NAMES.filter((name) => options[name] !== undefined).map((name) => [
-      name,
-      options[name],
-    ]),
-  );
-}
-
-/** Knows every rule name of an app: those declared, and those that `consume` has been given. */
-export class Catalog {
-  private readonly declared = new Map<unknown, Listing & { keyLengths: Set<number> }>();
-  private readonly undeclared = new LRUCache<string, Listing>({ max: MAX_UNDECLARED_NAMES });
-  /** By `window`, as it was given. */
-  private readonly unnamed = new LRUCache<string | number, Listing>({ max: MAX_UNDECLARED_NAMES });
-  /** That of the latest call, which spares a like one the search for its name. */
-  private latest: Precedent | undefined = undefined;
-
-  /** The first declaration of a name gives the settings that the name brings. */
-  declare(declaration: Declaration): Rule {
-    const { name, settings, folds, raw, cost, fixedKey } = declaration;
-    const listing = this.declared.get(name);
-    this.latest = undefined;
-    const budget = listing?.base.rule.budget ?? new Budget(name, settings, declaration.anonymous);
-    budget.admit(settings, folds);
-    const rule = new Rule(budget, settings, declaration.traits);
-    const keyLengths = (listing?.keyLengths ?? new Set<number>()).add(folds.length);
-    if (!listing) {
-      const base = { rule, raw: definedSettings(raw), cost, fixedKey, keyLengths };
-      this.declared.set(name, { base, keyLengths, last: undefined });
+  /** Gives the rule for the options of a call by hand. */
+  ruleFor(options: LimitOptions): Rule {
+    const fieldCount = countFields(options);
+    for (const variant of this.variants) {
+      if (
+        variant.fieldCount === fieldCount &&
+        variant.hasMax === (options.max !== undefined) &&
+        variant.hasCost === 'cost' in options &&
+        variant.hasLimits === 'limits' in options &&
+        sameSettings(options, variant.snapshot)
+      ) {
+        return variant.rule;
+      }
     }
+    const rule = within(`Rate limit "${this.first.budget.name}"`, () => this.parse(options));
+    const variant = {
+      snapshot: snapshotOf(rawSettingsOf(options)),
+      fieldCount,
+      hasMax: options.max !== undefined,
+      hasCost: 'cost' in options,
+      hasLimits: 'limits' in options,
+      rule,
+    };
+    this.variants = [variant, ...this.variants].slice(0, MAX_VARIANTS);
     return rule;
   }
 
-  /** The first rule of each declared name, then those that only `consume` has used. */
-  list(): Entry[] {
-    return [...this.declared.values(), ...this.undeclared.values()].map(({ base }) => base);
+  /** Calls give this undeclared name different allowances, so from now on it brings no `max`. */
+  forgetMax(): void {
+    const { budget, settings, traits } = this.first;
+    if (this.declared || traits.max === undefined) return;
+    this.first = new Rule(budget, settings, { ...traits, max: undefined });
+    this.variants = [];
   }
 
-  /** The entry of a known name, for calls that only point at a rule. */
-  find(name: unknown): Entry {
-    const listing = this.listingOf(typeof name === 'string' ? name.trim() : '');
-    if (listing) return listing.base;
-    const known = [...this.declared.keys()].slice(0, 20).join(', ');
-    throw new RateLimitConfigError(
-      `No rule is named ${quote(name)}. Give max and window as well, or declare it under ` +
-        `policies.${known && ` Declared: ${known}.`}`,
-    );
+  /** Follows the declaration of another process. Calls are then checked against it anew. */
+  adopt(format: PublishedFormat): void {
+    this.keys.adopt(format);
+    this.variants = [];
   }
 
-  /** The rule that these options describe or name. */
-  resolve(options: LimitOptions): Entry {
-    if (this.latest !== undefined && follows(options, this.latest)) return this.latest.entry;
-    const name = (options as LimitOptions | undefined)?.name;
-    const listing =
-      name === undefined ? this.unnamed.get(unnamedId(options)) : this.listingOf(name as string);
-    const last = listing?.last;
-    if (last !== undefined && follows(options, last)) return (this.latest = last).entry;
-    return within(name === undefined ? 'Rate limit' : `Rate limit ${quote(name)}`, () =>
-      this.parse(options),
-    );
-  }
-
-  private listingOf(name: string): Listing | undefined {
-    return this.declared.get(name) ?? this.undeclared.get(name);
-  }
-
-  private parse(options: LimitOptions): Entry {
+  private parse(options: LimitOptions): Rule {
     checkOptionNames(options, LIMIT_OPTION_NAMES);
-    const given = definedSettings(options);
-    const named = given.name !== undefined;
-    const complete = options.max !== undefined && (given.window ?? given.algorithm) !== undefined;
-    const name = typeof given.name === 'string' ? given.name.trim() : '';
-    let listing = named ? this.listingOf(name) : undefined;
-    const inherited =
-      named && (!complete || this.declared.has(name)) ? this.find(given.name) : undefined;
-    const raw = { ...inherited?.raw, ...given };
-    const settings = parseSettings(raw);
+    const { first, declared, keys } = this;
+    const inherits = declared || !isComplete(options);
+    const own = snapshotOf(rawSettingsOf(options));
+    const hasLimits = 'limits' in options || (inherits && first.settings.hasLimits);
+    const raw = inherits ? inheritSettings(first.settings.raw, own) : own;
+    const settings = parseSettings({ ...raw, limits: hasLimits || undefined });
+    const { name, window } = first.budget;
+    const comparable = !hasLimits && !first.settings.hasLimits;
+    if (comparable) checkShape(name, first.settings, settings);
+    keys.admit(settings);
+    const sameWindow = !window.isCalendar || window === settings.window;
+    if (!inherits && (!sameWindow || settings.burst !== first.settings.burst)) this.forgetMax();
     const budget =
-      listing?.base.rule.budget ??
-      new Budget(named ? name : `unnamed/${describeShape(settings)}`, settings, !named);
-    budget.admit(settings, []);
-    const rule = new Rule(budget, settings, {
-      max: inherited ? inherited.rule.traits.max : parseUnits('max', options.max, 0),
-      weighted: 'cost' in options || (inherited?.rule.traits.weighted ?? false),
-      provisional: settings.count !== 'all',
-    });
-    const entry = { cost: 1, fixedKey: [], keyLengths: undefined, ...inherited, rule, raw };
-    if (!listing) {
-      listing = { base: entry, last: undefined };
-      if (named) this.undeclared.set(name, listing);
-      else this.unnamed.set(unnamedId(options), listing);
-      if (!named && !this.undeclared.has(budget.name)) {
-        this.undeclared.set(budget.name, { base: entry, last: undefined });
-      }
-    } else if (!inherited) listing.base = entry;
-    this.latest = listing.last = precedentOf(options, entry);
-    return entry;
+      comparable && sameWindow ? first.budget : new Budget(name, settings, { folds: keys.folds });
+    return new Rule(budget, settings, traitsOf(options, settings, inherits ? first : undefined));
   }
 }
 
-function unnamedId(options: LimitOptions | undefined): string | number {
-  return (options?.window as string | number | undefined) ?? '';
+/** Whether the options describe a limit without the help of a known name. */
+function isComplete(options: LimitOptions): boolean {
+  const { max, window, period, algorithm } = options;
+  return (
+    'limits' in options || (max !== undefined && (window ?? period ?? algorithm) !== undefined)
+  );
+}
+
+function traitsOf(options: LimitOptions, settings: Settings, base: Rule | undefined): RuleTraits {
+  const ownMax = options.max === undefined ? undefined : parseMax(options.max);
+  return {
+    max: base ? base.traits.max : ownMax,
+    cost: base?.traits.cost,
+    fixedKey: base ? base.traits.fixedKey : [],
+    weighted: 'cost' in options || (base?.traits.weighted ?? false),
+    provisional: settings.count !== 'all',
+    undeclared: base ? base.traits.undeclared : true,
+    // The counter of a billing period is named by its start, which only the call knows.
+    dynamic: settings.hasLimits || typeof options.period === 'object' || !!base?.traits.dynamic,
+  };
+}
+
+function checkShape(name: string, first: Settings, other: Settings): void {
+  const [known, wanted] = [describeShape(first), describeShape(other)];
+  if (known === wanted) return;
+  throw new RateLimitConfigError(
+    `the name "${name}" is used with both ${known} and ${wanted}. Rules that share a name must ` +
+      'agree on algorithm, window and shadow. Make them agree, or rename one.',
+  );
+}
+
+function checkCalendar(name: string, first: Settings, other: Settings): void {
+  if (first.hasLimits || !first.window.isCalendar) return;
+  const periodOf = ({ window }: Settings): string => JSON.stringify(window.periodAt(Date.now()));
+  if (periodOf(first) === periodOf(other)) return;
+  throw new RateLimitConfigError(
+    `the name "${name}" is used with periods that start at different times. Give its rules one ` +
+      'timeZone and anchor, or rename one.',
+  );
+}
+
+/** Knows every rule name of an app: those declared, and those that calls by hand have brought. */
+export class Catalog {
+  /** It is called whenever a rule with a name of its own is declared. */
+  onDeclare: (() => void) | undefined;
+  private readonly declared = new Map<unknown, RuleName>();
+  private readonly undeclared = new LRUCache<string, RuleName>({ max: MAX_UNDECLARED_NAMES });
+  private published: ReadonlyMap<string, PublishedFormat> = new Map();
+
+  declare({ name, anonymous, settings, traits, cost, folds, fixedKey }: Declaration): Rule {
+    const known = this.declared.get(name);
+    const keys = known?.keys ?? new KeyFormat(name);
+    if (known) checkShape(name, known.first.settings, settings);
+    if (known) checkCalendar(name, known.first.settings, settings);
+    keys.declare(settings, folds);
+    const budget =
+      known && !settings.hasLimits
+        ? known.first.budget
+        : new Budget(name, settings, {
+            anonymous: anonymous && !settings.hasLimits,
+            folds: keys.folds,
+          });
+    const dynamic = settings.hasLimits;
+    const rule = new Rule(budget, settings, { ...traits, cost, fixedKey, dynamic });
+    if (!known) this.declared.set(name, new RuleName(rule, keys, true));
+    this.undeclared.delete(name);
+    if (settings.name !== undefined) this.onDeclare?.();
+    return rule;
+  }
+
+  /** Lists the first rule of each declared name, then those that only calls by hand have used. */
+  list(): Rule[] {
+    return [...this.declared.values(), ...this.undeclared.values()].map(({ first }) => first);
+  }
+
+  /** Gives the first rule of a name, or undefined if this process does not know the name. */
+  get(name: string): Rule | undefined {
+    return this.lookUp(name)?.first;
+  }
+
+  lookUp(name: unknown): RuleName | undefined {
+    return this.declared.get(name) ?? this.undeclared.get(name as string);
+  }
+
+  /** Finds a name for a call that only points at a rule, and throws if it is unknown. */
+  find(name: unknown): RuleName {
+    const known = this.lookUp(typeof name === 'string' ? name.trim() : '');
+    if (known) return known;
+    const names = [...this.declared.keys()].slice(0, MAX_NAMES_SHOWN).join(', ');
+    throw new RateLimitConfigError(
+      `No rule is named ${quote(name)}. Give max and window as well, or declare it under ` +
+        `policies.${names && ` Declared: ${names}.`}`,
+    );
+  }
+
+  /** Finds the name that the options of a call use, and learns it if they describe a whole limit. */
+  nameOf(options: LimitOptions): RuleName {
+    return this.lookUp((options as LimitOptions | undefined)?.name) ?? this.learn(options);
+  }
+
+  /** Lists how the names that the user wrote in declarations treat their keys. */
+  declaredFormats(): Map<string, PublishedFormat> {
+    const named = [...this.declared.values()].filter(({ first }) => first.budget.isNamed);
+    return new Map(named.map(({ first, keys }) => [first.budget.name, keys.publish()]));
+  }
+
+  /** Makes the names that this process does not declare follow the declarations of the others. */
+  adopt(formats: ReadonlyMap<string, PublishedFormat>): void {
+    this.published = formats;
+    for (const [name, format] of formats) this.undeclared.peek(name)?.adopt(format);
+  }
+
+  private learn(options: LimitOptions): RuleName {
+    const name = within('Rate limit', () => {
+      checkOptionNames(options, LIMIT_OPTION_NAMES);
+      if (options.name !== undefined) return parseName(options.name);
+      throw new RateLimitConfigError(
+        "it has no name. Give one such as name: 'sms', so that it shares no counter with another.",
+      );
+    });
+    const known = this.lookUp(name);
+    if (known || !isComplete(options)) return known ?? this.find(name);
+    return within(`Rate limit ${quote(name)}`, () => {
+      const limits = 'limits' in options || undefined;
+      const settings = parseSettings({ ...snapshotOf(rawSettingsOf(options)), limits });
+      const keys = new KeyFormat(name);
+      const budget = new Budget(name, settings, { folds: keys.folds });
+      const first = new Rule(budget, settings, traitsOf(options, settings, undefined));
+      const learned = new RuleName(first, keys, false);
+      const format = this.published.get(name);
+      if (format) learned.adopt(format);
+      this.undeclared.set(name, learned);
+      return learned;
+    });
+  }
 }

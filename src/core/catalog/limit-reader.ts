@@ -1,24 +1,16 @@
 import { type AddressKeys, UNKNOWN_ADDRESS } from '../input/address.js';
-import type { Catalog, Entry, LimitOptions } from './catalog.js';
 import { BadInputError, quote, RateLimitConfigError, within } from '../input/errors.js';
-import { encodeKey, EVERYONE, joinKeys, type KeyFold } from '../model/key.js';
-import { parseUnits, toUnits } from '../input/parse.js';
+import { parseMax, readCost, toMax } from '../input/parse.js';
 import type { Claim } from '../model/claim.js';
+import { buildKey, EVERYONE } from '../model/key.js';
+import type { Rule } from '../model/rule.js';
+import type { Catalog, LimitOptions, RuleName } from './catalog.js';
+import { claimsOfLimits } from './plan-limits.js';
 
-import { ResolvedLimit } from './resolved-limit.js';
-
-const FOLDED: KeyFold = { ignoreCase: true, foldsByDefault: false, secret: false, address: false };
+/** @deprecated */
+export { readCost };
 
 const SINGLE_VALUE: ReadonlySet<number> = new Set([1]);
-
-/** A cost that came with a call. */
-export function readCost(value: unknown, least: number): number {
-  const cost = toUnits(value, least);
-  if (cost === undefined) {
-    throw new BadInputError(`The cost of this call must be a whole number of at least ${least}.`);
-  }
-  return cost;
-}
 
 /** Reads the arguments of the limiter's methods, where keys are values and never expressions. */
 export class LimitReader {
@@ -27,79 +19,111 @@ export class LimitReader {
     private readonly addresses: AddressKeys,
   ) {}
 
-  claim(options: LimitOptions): Claim {
-    if (options instanceof ResolvedLimit) return options;
-    const entry = this.catalog.resolve(options);
-    const max = this.max(entry, options);
-    if (max === undefined) {
-      throw new RateLimitConfigError(
-        `Rate limit "${entry.rule.budget.name}" reads its max from each call. Pass max as well.`,
+  /** Gives one claim, or one for each of the call's `limits`. */
+  claims(options: LimitOptions): Claim[] {
+    const named = this.catalog.nameOf(options);
+    const rule = named.ruleFor(options);
+    const max = this.maxOf(named, rule, options);
+    const cost = this.cost(rule, options);
+    if (rule.settings.hasLimits) {
+      const key = this.keyOf(named, rule, options);
+      return within(`Rate limit "${rule.budget.name}"`, () =>
+        claimsOfLimits(rule, options.limits, key, max, cost),
       );
     }
-    if (entry.keyLengths === undefined) entry.rule.budget.lastMax = max;
-    return {
-      quota: entry.rule.quota(max, this.cost(entry, options)),
-      key: this.key(entry, options),
-    };
-  }
-
-  max({ rule }: Entry, { max }: LimitOptions): number | undefined {
-    if (max === undefined) return rule.budget.lastMax ?? rule.traits.max;
-    return toUnits(max, 0) ?? this.badMax(rule.budget.name, max);
-  }
-
-  cost(entry: Entry, { cost }: LimitOptions): number {
-    return cost === undefined ? (entry.cost ?? 1) : readCost(cost, 0);
-  }
-
-  /** The stored key, as the rules of this name would have made it. */
-  key(entry: Entry, options: LimitOptions): string {
-    const { key } = options;
-    if (Array.isArray(key)) return this.listKey(entry, key, options.ip);
-    if (key === undefined && entry.fixedKey && !('key' in options || 'ip' in options)) {
-      return entry.fixedKey.length > 0 ? this.listKey(entry, entry.fixedKey, undefined) : EVERYONE;
+    if (max === undefined) {
+      const why = named.declared ? 'reads its max from each call' : 'has no one max for all keys';
+      throw new RateLimitConfigError(`Rate limit "${rule.budget.name}" ${why}. Pass max as well.`);
     }
-    if (entry.keyLengths?.has(1) === false) return this.listKey(entry, [key], options.ip);
-    return this.part(entry, 0, key, options.ip);
+    return [{ quota: rule.quota(max, cost), key: this.keyOf(named, rule, options) }];
   }
 
-  private badMax(name: string, max: unknown): number {
-    return within(`Rate limit "${name}"`, () => parseUnits('max', max, 0));
+  /** Gives the call's `max`, or else the one that its name brings for all keys. */
+  private maxOf(named: RuleName, rule: Rule, options: LimitOptions): number | undefined {
+    if (options.max === undefined) return rule.traits.max;
+    const max =
+      toMax(options.max) ?? within(`Rate limit "${rule.budget.name}"`, () => parseMax(options.max));
+    if (max !== named.first.traits.max) named.forgetMax();
+    return max;
   }
 
-  private listKey(entry: Entry, values: readonly unknown[], ip: unknown): string {
-    const { folds, name } = entry.rule.budget;
-    let parts = values;
+  /** @deprecated */
+  max(rule: Rule, options: LimitOptions): number | undefined {
+    const named = this.catalog.find(rule.budget.name);
+    return named.declared ? this.maxOf(named, rule, options) : undefined;
+  }
+
+  cost(rule: Rule, { cost }: LimitOptions): number {
+    return cost === undefined ? (rule.traits.cost ?? 1) : readCost(cost, 0);
+  }
+
+  /** Finds the rule and the stored key that a call points at. */
+  locate(options: LimitOptions): { rule: Rule; key: string } {
+    const named = this.catalog.nameOf(options);
+    const rule = named.ruleFor(options);
+    return { rule, key: this.keyOf(named, rule, options) };
+  }
+
+  /** Gives the stored key, as the decorators of this rule's name would have made it. */
+  key(rule: Rule, options: LimitOptions): string {
+    return this.keyOf(this.catalog.find(rule.budget.name), rule, options);
+  }
+
+  private keyOf({ keys }: RuleName, rule: Rule, options: LimitOptions): string {
+    const { name, folds } = rule.budget;
+    if (keys.lacksNormalize) {
+      throw new RateLimitConfigError(
+        `Rate limit "${name}" is declared with normalize in another process, so its keys would ` +
+          'differ here. Pass the same normalize, or declare the rule here too, under policies.',
+      );
+    }
+    const values = this.valuesOf(
+      rule,
+      options,
+      keys.lengths.size > 0 ? keys.lengths : SINGLE_VALUE,
+    );
+    if (values.length === 0) return EVERYONE;
+    let addresses: string[] | undefined;
+    for (let i = 0; i < values.length; i++) {
+      const address = folds[i]?.address ? this.addresses.keyOf(values[i]) : UNKNOWN_ADDRESS;
+      if (address === UNKNOWN_ADDRESS) continue;
+      (addresses ??= [])[i] = address;
+      values[i] = undefined;
+    }
+    return buildKey(folds, values, (i) => addresses?.[i] ?? this.addressOf(name, options.ip));
+  }
+
+  /** Gives one value for each part of the key, in a new list. No values stand for everyone. */
+  private valuesOf(rule: Rule, options: LimitOptions, lengths: ReadonlySet<number>): unknown[] {
+    const { key, ip } = options;
+    const { folds, name } = rule.budget;
+    const { fixedKey } = rule.traits;
+    if (key === undefined && fixedKey && !('key' in options || 'ip' in options)) {
+      return [...fixedKey];
+    }
+    const isList = Array.isArray(key);
+    if (!isList && (lengths === SINGLE_VALUE || lengths.has(1))) return [key];
+    let values: readonly unknown[] = isList ? key : [key];
     // `{ key: email, ip }` names the key `['$body.email', '$ip']`.
     if (ip !== undefined && values.length < folds.length) {
-      let next = 0;
-      parts = folds.map(({ address }) => (address ? undefined : values[next++]));
+      const given = values.values();
+      values = folds.map(({ address }): unknown => (address ? undefined : given.next().value));
     }
     // An array from a client would buy a fresh budget, so only a rule with a list key takes one.
-    const lengths = entry.keyLengths ?? SINGLE_VALUE;
-    if (!lengths.has(parts.length)) {
-      throw new BadInputError(
-        `The key of rate limit "${name}" must have ${[...lengths].join(' or ')} value(s).`,
-      );
-    }
-    return joinKeys(parts.map((value, index) => this.part(entry, index, value, ip)));
+    if (lengths.has(values.length)) return [...values];
+    throw new BadInputError(
+      `The key of rate limit "${name}" must have ${[...lengths].join(' or ')} value(s).`,
+    );
   }
 
-  private part({ rule }: Entry, index: number, value: unknown, ip: unknown): string {
-    const fold = rule.budget.folds[index] ?? (rule.settings.ignoreCase ? FOLDED : undefined);
-    const asAddress = fold?.address ? this.addresses.keyOf(value) : UNKNOWN_ADDRESS;
-    if (asAddress !== UNKNOWN_ADDRESS) return asAddress;
-    const encoded = encodeKey(value, fold);
-    if (encoded !== undefined) return encoded;
+  private addressOf(name: string, ip: unknown): string {
     if (ip === undefined) {
       throw new RateLimitConfigError(
-        `Rate limit "${rule.budget.name}" got no key. Pass a key that is not empty, or an ip.`,
+        `Rate limit "${name}" got no key. Pass a key that is not empty, or an ip.`,
       );
     }
     const address = this.addresses.keyOf(ip);
-    if (address === UNKNOWN_ADDRESS) {
-      throw new BadInputError(`${quote(ip)} is not an IPv4 or IPv6 address.`);
-    }
-    return address;
+    if (address !== UNKNOWN_ADDRESS) return address;
+    throw new BadInputError(`${quote(ip)} is not an IPv4 or IPv6 address.`);
   }
 }

@@ -8,12 +8,13 @@ export class BadInputError extends Error {}
 
 const MAX_QUOTED_LENGTH = 60;
 
-/** A value as it should appear in a one-line message. */
+/** Shows a value as it should appear in a one-line message. */
 export function quote(value: unknown): string {
   if (typeof value === 'string') return JSON.stringify(value.slice(0, MAX_QUOTED_LENGTH));
   if (typeof value === 'function') return 'a function';
   if (Array.isArray(value)) return 'an array';
-  return typeof value === 'object' && value !== null ? 'an object' : String(value);
+  if (typeof value === 'object' && value !== null) return 'an object';
+  return String(value).slice(0, MAX_QUOTED_LENGTH);
 }
 
 export function messageOf(error: unknown): string {

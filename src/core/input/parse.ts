@@ -1,20 +1,45 @@
-import { quote, RateLimitConfigError } from './errors.js';
+import { BadInputError, quote, RateLimitConfigError } from './errors.js';
 
 /** The largest `max`, `burst` or `cost`. Sums of them must fit the 48 bits they are stored in. */
 export const MAX_UNITS = 1e12;
 
-/** Reads `7`, `7n` and `' 7 '` alike. Undefined unless it is a whole number from `least` up. */
+/** No number or choice is longer than this, so longer text is refused unread. */
+const MAX_WORD_LENGTH = 100;
+/** A NUMERIC column of a database arrives as text such as `'100.00'`. */
+const WHOLE_NUMBER = /^\d{1,20}(?:\.0+)?$/;
+
+function wordOf(value: unknown): string {
+  return typeof value === 'string' && value.length <= MAX_WORD_LENGTH ? value.trim() : '';
+}
+
+/** Reads `7`, `7n` and `' 7 '` alike. Gives undefined unless it is a whole number from `least` up. */
 export function toUnits(value: unknown, least: number): number | undefined {
-  const units =
-    typeof value === 'bigint' || (typeof value === 'string' && /^\s*\d{1,20}\s*$/.test(value))
-      ? Number(value)
-      : value;
-  return typeof units === 'number' &&
-    units >= least &&
-    units <= MAX_UNITS &&
-    Number.isInteger(units)
-    ? units
-    : undefined;
+  let units = NaN;
+  if (typeof value === 'number') units = value;
+  else if (typeof value === 'bigint' || WHOLE_NUMBER.test(wordOf(value))) units = Number(value);
+  return units >= least && units <= MAX_UNITS && Number.isInteger(units) ? units : undefined;
+}
+
+/** Reads a `max`, which is a whole number or `Infinity`. Gives undefined for anything else. */
+export function toMax(value: unknown): number | undefined {
+  const units = toUnits(value, 0);
+  if (units !== undefined) return units;
+  return value === Infinity || wordOf(value).toLowerCase() === 'infinity' ? Infinity : undefined;
+}
+
+export function parseMax(value: unknown): number {
+  const max = toMax(value);
+  if (max !== undefined) return max;
+  throw new RateLimitConfigError(
+    `max is ${quote(value)}. Give a whole number from 0 to ${MAX_UNITS}, or Infinity for no limit.`,
+  );
+}
+
+/** Reads the cost that came with a call, which may be a stranger's input. */
+export function readCost(value: unknown, least: number): number {
+  const cost = toUnits(value, least);
+  if (cost !== undefined) return cost;
+  throw new BadInputError(`The cost of this call must be a whole number of at least ${least}.`);
 }
 
 export function parseUnits(option: string, value: unknown, least: number): number {
@@ -32,13 +57,9 @@ export function parseChoice<T extends string>(
   value: unknown,
   choices: readonly T[],
 ): T {
-  const typed =
-    typeof value === 'string'
-      ? value
-          .trim()
-          .toLowerCase()
-          .replace(/[\s_]+/g, '-')
-      : '';
+  const typed = wordOf(value)
+    .toLowerCase()
+    .replace(/[\s_]+/g, '-');
   const choice = choices.find((candidate) => candidate === typed);
   if (choice === undefined) {
     throw new RateLimitConfigError(
@@ -50,6 +71,8 @@ export function parseChoice<T extends string>(
 
 export function parseFlag(option: string, value: unknown): boolean {
   if (typeof value === 'boolean') return value;
+  // MySQL and SQLite store a flag as 0 or 1.
+  if (typeof value !== 'string' && (toUnits(value, 0) ?? 2) <= 1) return Boolean(value);
   return parseChoice(option, value, ['true', 'false']) === 'true';
 }
 
@@ -60,7 +83,7 @@ export function parseFunction<T>(option: string, value: T): T {
   return value;
 }
 
-/** What other limiters call our options. */
+/** Maps the option names of other limiters to ours. */
 const FOREIGN_OPTIONS = new Map([
   ['limit', 'max'],
   ['points', 'max'],
@@ -71,17 +94,38 @@ const FOREIGN_OPTIONS = new Map([
   ['skipif', 'skip'],
 ]);
 
+/** Whether one wrong, missing or extra letter, or two swapped ones, turn `a` into `b`. */
+function isTypo(a: string, b: string): boolean {
+  let at = 0;
+  while (at < a.length && a[at] === b[at]) at++;
+  const restsMatch = (i: number, j: number): boolean => a.slice(at + i) === b.slice(at + j);
+  const swapped = a[at] === b[at + 1] && a[at + 1] === b[at] && restsMatch(2, 2);
+  return swapped || restsMatch(1, 1) || restsMatch(0, 1) || restsMatch(1, 0);
+}
+
+/** Finds the option that an unknown name was probably meant to be. */
+export function optionMeantBy(unknown: string, known: readonly string[]): string | undefined {
+  const typed = wordOf(unknown).toLowerCase().replace(/[_-]/g, '');
+  const meant = FOREIGN_OPTIONS.get(typed) ?? typed;
+  return (
+    known.find((name) => name.toLowerCase() === meant) ??
+    known.find((name) => isTypo(name.toLowerCase(), meant))
+  );
+}
+
+export function unknownOptionError(name: string, known: readonly string[]): RateLimitConfigError {
+  const meant = optionMeantBy(name, known);
+  return new RateLimitConfigError(
+    `unknown option ${quote(name)}. ` +
+      (meant ? `Did you mean "${meant}"?` : `The options are ${known.join(', ')}.`),
+  );
+}
+
 /** Checks that `options` is an object that holds only `known` names. */
 export function checkOptionNames(options: unknown, known: readonly string[]): void {
   if (typeof options !== 'object' || options === null || Array.isArray(options)) {
     throw new RateLimitConfigError(`got ${quote(options)}. Give an object of options.`);
   }
   const unknown = Object.keys(options).find((name) => !known.includes(name));
-  if (unknown === undefined) return;
-  const folded = FOREIGN_OPTIONS.get(unknown.toLowerCase()) ?? unknown.toLowerCase();
-  const meant = known.find((name) => name.toLowerCase() === folded);
-  throw new RateLimitConfigError(
-    `unknown option ${quote(unknown)}. ` +
-      (meant ? `Did you mean "${meant}"?` : `The options are ${known.join(', ')}.`),
-  );
+  if (unknown !== undefined) throw unknownOptionError(unknown, known);
 }

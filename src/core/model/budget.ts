@@ -1,4 +1,3 @@
-import { RateLimitConfigError } from '../input/errors.js';
 import { escapeText, type KeyFold } from './key.js';
 import type { Algorithm, Settings } from './settings.js';
 import type { Window } from './window.js';
@@ -13,12 +12,33 @@ const COUNTER_KINDS = {
 
 export type CounterKind = (typeof COUNTER_KINDS)[Algorithm];
 
-/** Such as `'1m'`, `'1s/token-bucket'` or `'concurrency/shadow'`: all that a budget's rules share. */
-export function describeShape(shape: Pick<Settings, 'algorithm' | 'window' | 'shadow'>): string {
-  const parts = shape.algorithm === 'concurrency' ? [] : [shape.window.label];
-  if (shape.algorithm !== 'sliding-window') parts.push(shape.algorithm);
-  if (shape.shadow) parts.push('shadow');
+type Shape = Pick<Settings, 'algorithm' | 'window' | 'shadow'> & { readonly hasLimits?: boolean };
+
+/** Describes what all rules of one name must share, such as `'1s/token-bucket'` or `'day/shadow'`. */
+export function describeShape({ algorithm, window, shadow, hasLimits }: Shape): string {
+  const parts: string[] = [];
+  if (hasLimits) parts.push('limits');
+  else if (algorithm === 'concurrency') parts.push(algorithm);
+  else if (algorithm === 'sliding-window' || window.isCalendar) parts.push(window.label);
+  else parts.push(window.label, algorithm);
+  if (shadow) parts.push('shadow');
   return parts.join('/');
+}
+
+/** Names one of a rule's `limits` where an override is to apply to that limit alone. */
+export function qualifiedNameOf(ruleName: string, limitName: string): string {
+  return `${ruleName} > ${limitName}`;
+}
+
+export interface BudgetOptions {
+  /** Anonymous budgets of one shape share their counters, whatever their names. */
+  readonly anonymous?: boolean;
+  /** The stored id, where it is known already. */
+  readonly id?: string;
+  /** Budgets of one name share this list. */
+  readonly folds?: KeyFold[];
+  /** It is present for one of a rule's `limits`. `storedAs` is empty if it has no name. */
+  readonly limit?: { readonly name: string; readonly storedAs: string; readonly isNamed: boolean };
 }
 
 /** A family of counters, one for each key, that any number of rules can share. */
@@ -29,52 +49,41 @@ export class Budget {
   readonly leased: boolean;
   /** The name in decisions and headers. It differs from `name` for one of a rule's `limits`. */
   readonly limitName: string;
+  /** The user wrote `limitName`, so it shows no class or method name. */
+  readonly isNamed: boolean;
+  /** The name of an override for this limit alone. Only one of a rule's `limits` has it. */
+  readonly qualifiedName: string | undefined;
   readonly shadow: boolean;
   readonly kind: CounterKind;
   /** Names the budget in a store. A new algorithm or window starts new counters. */
   readonly id: string;
-  /** One for each part of its keys. */
-  readonly folds: KeyFold[] = [];
-  /** For a name that only `consume` uses: the `max` that it was last given. */
-  lastMax: number | undefined = undefined;
+  /** There is one fold for each part of its keys. */
+  readonly folds: KeyFold[];
+  /** @deprecated */
+  readonly lastMax?: number;
 
-  /** Budgets that are `anonymous` and of one shape share their counters, whatever their names. */
   constructor(
     readonly name: string,
-    settings: Settings,
-    anonymous = false,
+    private readonly settings: Settings,
+    { anonymous = false, folds = [], limit, id }: BudgetOptions = {},
   ) {
     this.algorithm = settings.algorithm;
     this.window = settings.window;
     this.leased = this.algorithm === 'concurrency';
-    this.limitName = name;
+    this.limitName = limit?.name ?? name;
+    this.isNamed = limit?.isNamed ?? settings.name !== undefined;
+    this.qualifiedName = limit && qualifiedNameOf(name, limit.name);
     this.shadow = settings.shadow;
     this.kind = COUNTER_KINDS[this.algorithm];
-    const storedName = anonymous ? (this.shadow ? '*shadow' : '*') : escapeText(name);
-    const storedShape = this.algorithm === 'concurrency' ? 'c' : `${this.kind}${this.window.id}`;
-    this.id = `${storedName}:${storedShape}`;
+    this.folds = folds;
+    const ruleId = anonymous ? (this.shadow ? '*shadow' : '*') : escapeText(name);
+    const limitId = limit?.storedAs ? `,${escapeText(limit.storedAs)}` : '';
+    this.id = id ?? `${ruleId}${limitId}:${this.leased ? 'c' : this.kind + this.window.id}`;
   }
 
-  /** Takes in one more rule, whose key has these parts. */
-  admit(settings: Settings, folds: readonly KeyFold[]): void {
-    const [known, wanted] = [describeShape(this), describeShape(settings)];
-    if (known !== wanted) {
-      throw new RateLimitConfigError(
-        `the name "${this.name}" is used with both ${known} and ${wanted}. Rules that share a ` +
-          'name must agree on algorithm, window and shadow. Make them agree, or rename one.',
-      );
-    }
-    folds.forEach((fold, index) => {
-      const shared = (this.folds[index] ??= { ...fold });
-      shared.ignoreCase ??= fold.ignoreCase;
-      if (shared.ignoreCase !== (fold.ignoreCase ?? shared.ignoreCase)) {
-        throw new RateLimitConfigError(
-          `the name "${this.name}" is used with ignoreCase both on and off. Make them agree.`,
-        );
-      }
-      shared.foldsByDefault ||= fold.foldsByDefault;
-      shared.secret ||= fold.secret;
-      shared.address &&= fold.address;
-    });
+  /** Gives a budget of the same shape, never a shadow, whose counters lie beside this one's. */
+  companion(suffix: string): Budget {
+    const id = `${this.id}:${suffix}`;
+    return new Budget(this.name, { ...this.settings, shadow: false }, { id });
   }
 }

@@ -1,31 +1,47 @@
 import { hash } from 'node:crypto';
-import { BadInputError } from '../input/errors.js';
+import { BadInputError, quote, RateLimitConfigError } from '../input/errors.js';
+import { foldCase, foldIdentity, MAX_NORMALIZED_LENGTH, MAX_PLAIN_LENGTH } from '../input/fold.js';
 
 // A stored key is ASCII. Values are escaped, which leaves these characters to the library:
-// `,` joins a list, `=` chargeIds an address, `#` chargeIds a hash, and `*` is the key of everyone.
+// `,` joins a list, `=` marks an address, `#` marks a hash, and `*` is the key of everyone.
 
 /** A value that identifies a caller. Objects count if their class gives them a text form. */
 export type KeyValue = string | number | bigint | boolean | { toString(): string };
 
+/** Rewrites a key into its one spelling. Giving nothing makes the key count as missing. */
+export type Normalize = (text: string) => string | null | undefined;
+
 /** How one part of a budget's keys is treated. Every rule that shares the budget follows it. */
 export interface KeyFold {
-  /** Undefined while no rule has stated it; then `foldsByDefault` decides. */
+  /** It is undefined while no rule has stated it, and then `foldsByDefault` decides. */
   ignoreCase: boolean | undefined;
   foldsByDefault: boolean;
-  /** Stored hashed. */
+  /** The part is stored hashed. */
   secret: boolean;
-  /** Always the client address. */
+  /** The part is always the client address. */
   address: boolean;
+  normalize?: Normalize | undefined;
 }
 
 export const EVERYONE = '*';
 
-const MAX_PLAIN_LENGTH = 64;
-const HASH_LENGTH = 27;
-const PLAIN = /^[\w.@+:/-]+$/;
-const NOT_PLAIN = /[^\w.@+:/-]/g;
+export const DEFAULT_FOLD: Readonly<KeyFold> = {
+  ignoreCase: undefined,
+  foldsByDefault: false,
+  secret: false,
+  address: false,
+  normalize: undefined,
+};
 
-/** Reversible, and free of the characters that mean something in a Redis key. */
+/** A longer value is refused before any work is spent on it. */
+const MAX_KEY_LENGTH = 2 ** 20;
+const HASH_LENGTH = 27;
+/** Such text needs no trimming or escaping, and is neither an email address nor a phone number. */
+const SIMPLE = /^[\w.:/-]+$/;
+const NOT_PLAIN = /[^\w.@+:/-]/g;
+const ESCAPED = /%u([\da-f]{4})|%([\da-f]{2})/g;
+
+/** The result is free of the characters that mean something in a Redis key. */
 export function escapeText(text: string): string {
   return text.replace(NOT_PLAIN, (character) => {
     const code = character.charCodeAt(0).toString(16);
@@ -33,7 +49,13 @@ export function escapeText(text: string): string {
   });
 }
 
-/** 162 bits of SHA-256. Hashing UTF-16 keeps lone surrogates apart. */
+export function unescapeText(escaped: string): string {
+  return escaped.replace(ESCAPED, (_, long?: string, short?: string) =>
+    String.fromCharCode(parseInt(long ?? short!, 16)),
+  );
+}
+
+/** Gives 162 bits of SHA-256. Hashing UTF-16 keeps lone surrogates apart. */
 export function hashText(text: string): string {
   return hash('sha256', Buffer.from(text, 'utf16le'), 'base64url').slice(0, HASH_LENGTH);
 }
@@ -61,23 +83,66 @@ function textOf(value: unknown): string {
   throw new BadInputError('The value that identifies this call must be one text or number.');
 }
 
-/** The stored form of one key value, or undefined if the value is missing. */
-export function encodeKey(value: unknown, fold?: KeyFold): string | undefined {
-  let text = typeof value === 'string' ? value : textOf(value);
-  if (fold !== undefined && (fold.ignoreCase ?? fold.foldsByDefault)) {
-    text = text.normalize('NFKC').trim().toLowerCase();
+function refuseIfLonger(text: string, length: number): void {
+  if (text.length <= length) return;
+  throw new BadInputError(`The value that identifies this call is over ${length} characters long.`);
+}
+
+function applyNormalize(text: string, normalize: Normalize): string {
+  if (text === '') return text;
+  refuseIfLonger(text, MAX_NORMALIZED_LENGTH);
+  let result: unknown;
+  try {
+    result = normalize(text) ?? '';
+  } catch (cause) {
+    throw new BadInputError('The value that identifies this call is not valid.', { cause });
   }
+  if (typeof result === 'string') return result;
+  // An async function is a mistake that is reported below, so its rejection must not go unhandled.
+  Promise.resolve(result).catch(() => {});
+  throw new RateLimitConfigError(`normalize gave ${quote(result)}. Return text, not a promise.`);
+}
+
+/** Gives the spelling that stands for all spellings of one identity. */
+function spellingOf(given: string, fold: KeyFold): string {
+  const ignoresCase = fold.ignoreCase ?? fold.foldsByDefault;
+  const foldsIdentity = fold.ignoreCase !== false && !fold.secret;
+  const trims = foldsIdentity || ignoresCase;
+  let text = given;
+  if (fold.normalize) text = applyNormalize(trims ? text.trim() : text, fold.normalize);
+  if (trims) text = text.trim();
+  const identity = foldsIdentity ? foldIdentity(text) : undefined;
+  return identity ?? (ignoresCase ? foldCase(text) : text);
+}
+
+/** Gives the stored form of one key value, or undefined if the value is missing. */
+export function encodeKey(value: unknown, fold: KeyFold = DEFAULT_FOLD): string | undefined {
+  const given = typeof value === 'string' ? value : textOf(value);
+  if (given.length <= MAX_PLAIN_LENGTH && !fold.secret && !fold.normalize && SIMPLE.test(given)) {
+    return (fold.ignoreCase ?? fold.foldsByDefault) ? given.toLowerCase() : given;
+  }
+  refuseIfLonger(given, MAX_KEY_LENGTH);
+  const text = spellingOf(given, fold);
   if (text === '') return undefined;
-  if (text.length <= MAX_PLAIN_LENGTH && fold?.secret !== true) {
-    if (PLAIN.test(text)) return text;
-    const escaped = escapeText(text);
-    if (escaped.length <= MAX_PLAIN_LENGTH) return escaped;
-  }
-  return `#${hashText(text)}`;
+  const escaped = fold.secret || text.length > MAX_PLAIN_LENGTH ? undefined : escapeText(text);
+  return escaped && escaped.length <= MAX_PLAIN_LENGTH ? escaped : `#${hashText(text)}`;
 }
 
 /** Joins the encoded parts of a list. */
 export function joinKeys(parts: readonly string[]): string {
   const joined = parts.join(',');
   return joined.length > 2 * MAX_PLAIN_LENGTH ? `#,${hashText(joined)}` : joined;
+}
+
+/**
+ * Builds the stored key from one value for each of its parts. `addressFor` gives the address key
+ * that takes the place of a missing value, or throws if there is none.
+ */
+export function buildKey(
+  folds: readonly KeyFold[],
+  values: readonly unknown[],
+  addressFor: (index: number) => string,
+): string {
+  if (values.length === 1) return encodeKey(values[0], folds[0]) ?? addressFor(0);
+  return joinKeys(values.map((value, i) => encodeKey(value, folds[i]) ?? addressFor(i)));
 }

@@ -9,6 +9,8 @@ export interface Period {
 /** The time that a limit's `max` applies to: a length, or the periods of a calendar. */
 export interface Window {
   readonly isCalendar: boolean;
+  /** Its periods are given from outside, so a counter adopts a new end of the period it is in. */
+  readonly isExplicit: boolean;
   /** The part of a counter's name that stands for this window. Equal ids share their counters. */
   readonly id: string;
   /** The window as users write it, such as `'1m'` or `'month'`. */
@@ -17,11 +19,14 @@ export interface Window {
   readonly ms: number;
   /** The period that holds `now`, for the counters that start afresh at a boundary. */
   periodAt(now: number): Period;
+  /** Gives options that JSON can hold, and that parse to an equal window. */
+  toOptions(): object;
 }
 
 /** A window of one length. Its periods are aligned to the epoch. */
 export class RollingWindow implements Window {
   readonly isCalendar = false;
+  readonly isExplicit = false;
   readonly id: string;
   readonly label: string;
 
@@ -33,5 +38,9 @@ export class RollingWindow implements Window {
   periodAt(now: number): Period {
     const start = Math.floor(now / this.ms) * this.ms;
     return { start, end: start + this.ms };
+  }
+
+  toOptions(): object {
+    return { window: this.label };
   }
 }
