@@ -6,30 +6,26 @@ import {
   type OnModuleInit,
   Optional,
 } from '@nestjs/common';
-import { AppHandle } from './wiring/app-handle.js';
-import { RateLimitException, UndecidedException } from './transports/exceptions.js';
-import { showDecision } from './transports/headers.js';
+import { ModulesContainer } from '@nestjs/core';
+import { RateLimitException, type Refusal, UndecidedException } from './transports/exceptions.js';
 import { keepRefusalCodes } from './transports/graphql.js';
-import { transportOfKind } from './transports/index.js';
+import { transportOf } from './transports/index.js';
 
-/** Answers a refusal in the way of its transport. The app's own filters take precedence. */
+/**
+ * Answers a refusal in the way of its transport. The app's own filters take precedence, and get the
+ * same headers, since `Responder` sets those before any filter runs.
+ */
 @Catch(RateLimitException, UndecidedException)
 export class RateLimitExceptionFilter implements ExceptionFilter, OnModuleInit {
-  constructor(@Optional() @Inject(AppHandle) private readonly app?: AppHandle) {}
+  constructor(@Optional() @Inject(ModulesContainer) private readonly modules?: object) {}
 
   onModuleInit(): void {
-    const modules = this.app?.runtime?.host.modules;
-    if (modules) keepRefusalCodes(modules);
+    if (this.modules instanceof ModulesContainer) keepRefusalCodes(this.modules);
   }
 
-  catch(exception: RateLimitException | UndecidedException, host: ArgumentsHost): unknown {
-    const transport = transportOfKind(host.getType());
+  catch(exception: Refusal, host: ArgumentsHost): unknown {
+    const transport = transportOf(host);
     if (!transport) throw exception;
-    const response = transport.response(host);
-    // One that a provider or the app itself threw has not set its headers yet.
-    if (response && exception instanceof RateLimitException) {
-      showDecision(response, exception.decision, this.app?.runtime?.options.headers ?? 'false');
-    }
     return transport.refuse(exception, host);
   }
 }

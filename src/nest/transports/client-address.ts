@@ -2,21 +2,20 @@ import type { ExecutionContext } from '@nestjs/common';
 import type { HttpAdapterHost } from '@nestjs/core';
 import { type AddressKeys, UNKNOWN_ADDRESS } from '../../core/input/address.js';
 import type { Reporter } from '../../core/model/events.js';
+import { requestPrototypeOf } from '../internals/adapters.js';
 import type { HttpRequest, Transport } from './transport.js';
 
 /** Reads the `clientAddress` option from a call. The result may be any value. */
 export type AddressReader = (transport: Transport, context: ExecutionContext) => unknown;
 
-/** The prototype whose `ip` applies the app's proxy setting. */
-function requestPrototypeOf(server: Record<string | symbol, unknown>): object | undefined {
-  const fastifyKey = Object.getOwnPropertySymbols(server).find(
-    ({ description }) => description === 'fastify.Request',
-  );
-  const fastifyRequest = fastifyKey && (server[fastifyKey] as { prototype: object });
-  return fastifyRequest ? fastifyRequest.prototype : (server.request as object | undefined);
+function requestWithAddress(
+  transport: Transport,
+  context: ExecutionContext,
+): HttpRequest | undefined {
+  return transport.parts.includes('ip') ? transport.request(context) : undefined;
 }
 
-/** Gives the key of a request's client address, as the HTTP adapter sees it. */
+/** Finds a call's client address: by the `clientAddress` option, or else as the adapter sees it. */
 export class ClientAddresses {
   private proxyExplained = false;
   /** A socket's handshake serves all its messages. */
@@ -26,34 +25,29 @@ export class ClientAddresses {
     private readonly keys: AddressKeys,
     private readonly adapterHost: HttpAdapterHost,
     private readonly reporter: Reporter,
-    private readonly readConfigured?: AddressReader,
+    private readonly readConfigured: AddressReader | undefined,
   ) {}
 
-  keyOf(request: HttpRequest): string {
-    return this.keys.keyOf(this.adapterAddress(request));
-  }
-
-  /** The client's address as a key, with IPv6 grouped by network. Undefined if there is none. */
+  /** Gives the address as a key, with IPv6 grouped by network, or undefined without a request. */
   keyOfCall(transport: Transport, context: ExecutionContext): string | undefined {
-    const request = transport.parts.includes('ip') ? transport.request(context) : undefined;
-    return request && this.keys.keyOf(this.find(transport, context, request));
+    const request = requestWithAddress(transport, context);
+    return (
+      request &&
+      this.keys.keyOf(this.configuredAddress(transport, context) ?? this.adapterAddress(request))
+    );
   }
 
-  /** The client's own address, as the request spells it. */
+  /** Gives the client's own address as the request spells it, which may include a port. */
   addressOf(transport: Transport, context: ExecutionContext): string | undefined {
-    const request = transport.parts.includes('ip') ? transport.request(context) : undefined;
-    return request && this.find(transport, context, request);
+    const request = requestWithAddress(transport, context);
+    return request && (this.configuredAddress(transport, context) ?? this.adapterAddress(request));
   }
 
-  private find(
-    transport: Transport,
-    context: ExecutionContext,
-    request: HttpRequest,
-  ): string | undefined {
-    const configured = this.readConfigured?.(transport, context);
-    const isUsable =
-      typeof configured === 'string' && this.keys.keyOf(configured) !== UNKNOWN_ADDRESS;
-    return isUsable ? configured : this.adapterAddress(request);
+  /** Gives the value of the `clientAddress` option, unless it is missing or malformed. */
+  private configuredAddress(transport: Transport, context: ExecutionContext): string | undefined {
+    const value = this.readConfigured?.(transport, context);
+    const isAddress = typeof value === 'string' && this.keys.keyOf(value) !== UNKNOWN_ADDRESS;
+    return isAddress ? value : undefined;
   }
 
   private adapterAddress(request: HttpRequest): string | undefined {
@@ -70,17 +64,16 @@ export class ClientAddresses {
     return address;
   }
 
-  /** A WebSocket handshake never passes through the adapter, so it is dressed as its request. */
+  /** A handshake never passes through the adapter, so it borrows the `ip` of the adapter's requests. */
   private handshakeAddress(raw: HttpRequest): string | undefined {
     if (!this.ofHandshake.has(raw)) {
-      const server = this.adapterHost.httpAdapter?.getInstance<Record<string, unknown>>();
-      const prototype = server && raw.socket && raw.headers && requestPrototypeOf(server);
-      const dressed = Object.create(prototype ?? null, {
+      const prototype = raw.socket && raw.headers && requestPrototypeOf(this.adapterHost);
+      const adapted = Object.create(prototype ?? null, {
         raw: { value: raw },
         headers: { value: raw.headers },
         socket: { value: raw.socket },
       }) as HttpRequest;
-      this.ofHandshake.set(raw, dressed.ip ?? raw.socket?.remoteAddress);
+      this.ofHandshake.set(raw, adapted.ip ?? raw.socket?.remoteAddress);
     }
     return this.ofHandshake.get(raw);
   }

@@ -1,8 +1,10 @@
+import { types } from 'node:util';
 import { HttpException, HttpStatus } from '@nestjs/common';
 import type { Decision, RefusalReason } from '../../core/model/decision.js';
-import type { RefusalMessage } from '../../core/model/settings.js';
+import type { Quota } from '../../core/model/rule.js';
+import { Reservation } from '../../core/settlement/reservation.js';
 
-/** Nginx's code for a client that has hung up. Nobody receives it. */
+/** Nginx logs this status for a client that has hung up. Nobody receives it. */
 const CLIENT_CLOSED_REQUEST = 499;
 
 const MESSAGES: Record<RefusalReason, string> = {
@@ -12,17 +14,29 @@ const MESSAGES: Record<RefusalReason, string> = {
   unavailable: 'The rate limit cannot be checked right now. Please try again later.',
 };
 
-/** Whole seconds, rounded up; undefined if no retry can pass. */
+/** Gives the whole seconds until a retry passes, rounded up, or undefined if none can. */
 export function retryAfterOf({ retryAfterMs }: Decision): number | undefined {
-  return retryAfterMs === Infinity ? undefined : Math.ceil(retryAfterMs / 1000);
+  return Number.isFinite(retryAfterMs) ? Math.ceil(retryAfterMs / 1000) : undefined;
 }
 
-function bodyOf(
-  decision: Decision,
-  statusCode: number,
-  custom: RefusalMessage | undefined,
-): object {
-  const message = typeof custom === 'function' ? custom(decision) : custom;
+/** Gives the quotas that refused a call, the tightest first. A test's mock decision has none. */
+export function refusingQuotasOf(decision: Decision): Quota[] {
+  if (!(decision instanceof Reservation)) return [];
+  const quotas: Quota[] = [];
+  Reservation.claimsOf(decision).forEach(({ quota }, i) => {
+    const { allowed, shadow, name, retryAfterMs } = decision.limits[i]!;
+    if (allowed || shadow) return;
+    const isTightest = name === decision.name && retryAfterMs === decision.retryAfterMs;
+    if (isTightest && quotas[0]?.budget.limitName !== name) quotas.unshift(quota);
+    else quotas.push(quota);
+  });
+  return quotas;
+}
+
+/** The `message` of a refusal's body (text), or the whole body (an object). */
+type Message = string | object | undefined;
+
+function bodyOf(decision: Decision, statusCode: number, message: Message): object {
   if (typeof message === 'object' && message !== null) return message;
   const retryAfter = retryAfterOf(decision);
   return {
@@ -33,27 +47,42 @@ function bodyOf(
   };
 }
 
-/** A refusal: 429, or 503 while Redis is down under `whenRedisFails: 'deny'`. */
+const lateMessages = new WeakMap<object, Promise<Message>>();
+
+/** Gives the message of an exception that was made with an async function. It never rejects. */
+export function lateMessageOf(exception: RateLimitException): Promise<Message> | undefined {
+  return lateMessages.get(exception);
+}
+
+/** A refusal is a 429, or a 503 while Redis is down under `whenRedisFails: 'deny'`. */
 export class RateLimitException extends HttpException {
-  /** Seconds until a retry passes; undefined if the cost can never fit. */
+  /** A retry passes after this many seconds. It is undefined if the cost can never fit. */
   readonly retryAfter: number | undefined;
   /** GraphQL copies these to the error that the client sees. */
   readonly extensions: { readonly code: string; readonly retryAfter: number | undefined };
 
+  /** `message` is the text of the body's `message`, the whole body, or a function that gives one. */
   constructor(
     readonly decision: Decision,
-    message?: RefusalMessage,
+    message?: string | ((decision: Decision) => string | object) | object,
   ) {
     const unavailable = decision.reason === 'unavailable';
     const status = unavailable ? HttpStatus.SERVICE_UNAVAILABLE : HttpStatus.TOO_MANY_REQUESTS;
-    super(bodyOf(decision, status, unavailable ? undefined : message), status);
+    const wanted = unavailable ? undefined : message;
+    const given = (typeof wanted === 'function' ? wanted(decision) : wanted) as Message;
+    super(bodyOf(decision, status, types.isPromise(given) ? undefined : given), status);
+    if (types.isPromise(given))
+      lateMessages.set(
+        this,
+        (given as Promise<Message>).catch(() => undefined),
+      );
     this.retryAfter = retryAfterOf(decision);
     const code = unavailable ? 'SERVICE_UNAVAILABLE' : 'RATE_LIMITED';
     this.extensions = { code, retryAfter: this.retryAfter };
   }
 }
 
-/** A call that could not be decided. It is not let through. */
+/** This is thrown for a call that could not be decided, so that the call is not let through. */
 export class UndecidedException extends HttpException {
   /** GraphQL copies these to the error that the client sees. */
   readonly extensions: { readonly code: string };
@@ -61,6 +90,10 @@ export class UndecidedException extends HttpException {
   constructor(statusCode: number, error: string, message: string) {
     super({ statusCode, error, message }, statusCode);
     this.extensions = { code: statusCode < 500 ? 'BAD_REQUEST' : 'INTERNAL_SERVER_ERROR' };
+  }
+
+  get isCallerLeft(): boolean {
+    return this.getStatus() === CLIENT_CLOSED_REQUEST;
   }
 
   static badInput(message: string): UndecidedException {
@@ -82,4 +115,11 @@ export class UndecidedException extends HttpException {
       'The caller left.',
     );
   }
+}
+
+/** Any exception by which this library turns a call away. */
+export type Refusal = RateLimitException | UndecidedException;
+
+export function isRefusal(error: unknown): error is Refusal {
+  return error instanceof RateLimitException || error instanceof UndecidedException;
 }

@@ -2,33 +2,32 @@ import type { EventEmitter } from 'node:events';
 import { Socket } from 'node:net';
 import type { ArgumentsHost } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
-import { RateLimitException } from './exceptions.js';
+import { graphqlOptionsOf } from '../internals/adapters.js';
+import { isFieldResolver, isRootResolver } from '../internals/handler-metadata.js';
+import { isRefusal } from './exceptions.js';
+import { responseSignal, signalOf } from './hang-up.js';
+import type { HttpResponse } from './response/response.js';
 import {
   CALL,
   type Carrier,
   type HttpRequest,
-  type HttpResponse,
   REQUEST_PARTS,
-  responseSignal,
-  signalOf,
   type Transport,
 } from './transport.js';
-
-const ROOT_TYPES: unknown[] = ['Query', 'Mutation', 'Subscription'];
 
 interface ResolverInfo extends Carrier {
   readonly parentType: { readonly name: string };
   readonly fieldName: string;
 }
 
-/** What graphql-ws knows of a connection. */
+/** The graphql-ws package describes a connection with this object. */
 interface Extra {
   readonly request?: HttpRequest;
   readonly socket?: EventEmitter & { readonly readyState: number };
   readonly user?: unknown;
 }
 
-/** The places where Apollo, Mercurius and their subscriptions put things. Any may be absent. */
+/** Apollo, Mercurius and their subscriptions each fill in different fields of the context. */
 interface ResolverContext {
   readonly req?: HttpRequest & { readonly extra?: Extra; readonly res?: HttpResponse };
   readonly request?: HttpRequest;
@@ -38,7 +37,7 @@ interface ResolverContext {
   readonly user?: unknown;
 }
 
-/** The last argument of any resolver call. Each alias and each list item has its own. */
+/** Gives the `info` argument of a resolver call. Each alias and each list item has its own. */
 export function resolverInfoOf(args: readonly unknown[]): ResolverInfo | undefined {
   const info = args.at(-1) as Partial<ResolverInfo> | undefined;
   return info?.parentType ? (info as ResolverInfo) : undefined;
@@ -65,11 +64,6 @@ function responseOf(host: ArgumentsHost): HttpResponse | undefined {
   return [res, reply, req?.res].find((each) => each && ('setHeader' in each || 'header' in each));
 }
 
-function isField(method: object): boolean {
-  const marks = ['graphql:resolve_property', 'graphql:resolve_reference'];
-  return marks.some((mark) => Reflect.getMetadata(mark, method));
-}
-
 type FormatError = (
   formatted: { extensions?: object },
   error?: { originalError?: unknown },
@@ -77,19 +71,15 @@ type FormatError = (
 
 /**
  * Nest's Apollo driver gives every `HttpException` a code of its own. This restores ours on the
- * refusals that no filter of ours sees, as in field resolvers. Call before GraphQL starts.
+ * refusals that no filter of ours sees, as in field resolvers. Call it before GraphQL starts.
  */
 export function keepRefusalCodes(modules: ModulesContainer): void {
-  for (const { providers } of modules.values()) {
-    const options = providers.get('GqlModuleOptions')?.instance as
-      { readonly formatError?: FormatError } | undefined;
-    if (!options) continue;
+  for (const options of graphqlOptionsOf(modules) as { formatError?: FormatError }[]) {
     const { formatError: appsOwn = (formatted) => formatted } = options;
     const formatError: FormatError = (formatted, error) => {
       const thrown = error?.originalError;
-      const isRefusal = thrown instanceof RateLimitException;
       return appsOwn(
-        isRefusal ? { ...formatted, extensions: thrown.extensions } : formatted,
+        isRefusal(thrown) ? { ...formatted, extensions: thrown.extensions } : formatted,
         error,
       );
     };
@@ -103,13 +93,8 @@ export const graphql: Transport = {
   parts: REQUEST_PARTS,
   takesGlobalRules: true,
   needsOwnEnhancers: false,
-  handles: (method, type) =>
-    isField(method) ||
-    ROOT_TYPES.includes(
-      Reflect.getMetadata('graphql:resolver_type', method) ??
-        Reflect.getMetadata('graphql:resolver_type', type),
-    ),
-  hasEnhancers: (method) => !isField(method),
+  handles: (method, type) => isFieldResolver(method) || isRootResolver(method, type),
+  hasEnhancers: (method) => !isFieldResolver(method),
   keep: (host, call) => void (resolverInfoOf(host.getArgs())![CALL] = call),
   callOf: (host) => resolverInfoOf(host.getArgs())?.[CALL],
   request: requestOf,

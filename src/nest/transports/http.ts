@@ -1,29 +1,24 @@
 import type { ArgumentsHost } from '@nestjs/common';
-import type { Call } from '../call/call.js';
+import { isRoute } from '../internals/handler-metadata.js';
+import { responseSignal } from './hang-up.js';
+import { type HttpResponse, rawOf, removeHeader, setHeader } from './response/response.js';
 import {
   CALL,
   type Carrier,
   type HttpRequest,
-  type HttpResponse,
-  isController,
-  rawOf,
   REQUEST_PARTS,
-  responseSignal,
-  setHeader,
   type Transport,
 } from './transport.js';
 
 interface RoutedRequest extends HttpRequest, Carrier {
-  /** Express. */
+  /** Express keeps the matched route here. */
   readonly route?: { readonly path: unknown };
-  /** Fastify. */
+  /** Fastify keeps the matched route here. */
   readonly routeOptions?: { readonly url?: string };
 }
 
-/** Express's response and Fastify's reply. Middleware on Fastify gets neither. */
-interface Sender {
-  status(code: number): { send(body: string): unknown };
-}
+/** A route may have set these headers for the body that it meant to send. */
+const BODY_HEADERS = ['content-disposition', 'content-encoding', 'content-length'];
 
 function requestOf(host: ArgumentsHost): RoutedRequest {
   return host.getArgByIndex<RoutedRequest>(0);
@@ -33,7 +28,7 @@ function responseOf(host: ArgumentsHost): HttpResponse {
   return host.getArgByIndex<HttpResponse>(1);
 }
 
-/** The matched route with its decoded parameters, so that other spellings of a URL are one key. */
+/** Fills the matched route with its decoded parameters, so all spellings of a URL are one key. */
 function pathOf({ route, routeOptions, params = {} }: RoutedRequest): string {
   const unplaced = new Map(Object.entries(params));
   const text = (value: unknown): string =>
@@ -57,11 +52,11 @@ export function isRequest(value: unknown): boolean {
   return request?.[CALL] !== undefined || (request?.headers !== undefined && 'socket' in request);
 }
 
-export function callOfRequest(request: unknown): Call | undefined {
+export function callOfRequest(request: unknown): object | undefined {
   return (request as Carrier)[CALL];
 }
 
-/** Whether the body is of the kind that an interceptor parses, after the guards. */
+/** Tells whether the body is multipart and has yet to be parsed, which an interceptor does. */
 export function isUpload(host: ArgumentsHost): boolean {
   const { headers, body } = requestOf(host);
   if (!/^\s*multipart\//i.test(headers?.['content-type'] ?? '')) return false;
@@ -74,7 +69,7 @@ export const http: Transport = {
   parts: REQUEST_PARTS,
   takesGlobalRules: true,
   needsOwnEnhancers: false,
-  handles: (method, type) => Reflect.hasMetadata('path', method) && isController(type),
+  handles: isRoute,
   hasEnhancers: () => true,
   keep: (host, call) => void (requestOf(host)[CALL] = call),
   callOf: (host) => requestOf(host)[CALL],
@@ -84,13 +79,16 @@ export const http: Transport = {
   response: responseOf,
   hangUpSignal: (host) => responseSignal(responseOf(host)),
   refuse(exception, host) {
-    const response = responseOf(host) as HttpResponse & Partial<Sender>;
+    const response = responseOf(host);
     const raw = rawOf(response);
-    // Ending it would pass a reply that was cut short off as whole.
+    // Ending a response that has begun would pass its partial body off as whole.
     if (raw.headersSent) return void (raw.writableEnded || raw.destroy());
     const body = JSON.stringify(exception.getResponse());
+    for (const name of BODY_HEADERS) if (response.hasHeader(name)) removeHeader(response, name);
     setHeader(response, 'content-type', 'application/json; charset=utf-8');
-    if (response.status) response.status(exception.getStatus()).send(body);
-    else raw.writeHead(exception.getStatus()).end(body);
+    if ('raw' in response) return void response.status(exception.getStatus()).send(body);
+    // Express's `send` would add an ETag, which a response that is never stored has no use for.
+    raw.statusCode = exception.getStatus();
+    raw.end(body);
   },
 };

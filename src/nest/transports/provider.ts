@@ -2,7 +2,7 @@ import type { Transport } from './transport.js';
 
 const nothing = (): undefined => undefined;
 
-/** A plain method call. It has arguments and nothing else. */
+/** A call to a provider's method has arguments, but no request and no connection. */
 export const provider: Transport = {
   kind: 'provider',
   title: 'a provider method, which has no request',

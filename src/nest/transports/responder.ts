@@ -1,51 +1,163 @@
-import type { ExecutionContext } from '@nestjs/common';
-import type { ModulesContainer } from '@nestjs/core';
+import type { ExecutionContext, Type } from '@nestjs/common';
+import { MetadataScanner, type ModulesContainer } from '@nestjs/core';
+import { messageOf } from '../../core/input/errors.js';
 import type { Decision } from '../../core/model/decision.js';
 import type { Reporter } from '../../core/model/events.js';
 import type { RefusalMessage } from '../../core/model/settings.js';
-import type { Clock } from '../../core/model/store.js';
-import { Reservation } from '../../core/settlement/reservation.js';
-import { RateLimitException } from './exceptions.js';
-import { type HeadersFunction, type HeaderStyle, showDecision } from './headers.js';
-import { transportOfKind } from './index.js';
+import { andThen, type MaybePromise } from '../../core/model/store.js';
+import { wrapExceptionFilters } from '../internals/exception-filters.js';
+import {
+  checkHandlerMetadata,
+  checkRouteMetadata,
+  isMessageHandler,
+} from '../internals/handler-metadata.js';
+import { LossLog } from './brokers/loss-log.js';
+import { observeBrokers, settleMessage } from './brokers/refused-message.js';
+import {
+  isRefusal,
+  lateMessageOf,
+  RateLimitException,
+  type Refusal,
+  refusingQuotasOf,
+  retryAfterOf,
+} from './exceptions.js';
+import { transportOf } from './index.js';
+import { microservice } from './microservice.js';
+import { type HeaderOptions, HeaderWriter } from './response/headers.js';
+import { ShownLimits } from './response/shown-limits.js';
 
-/** The module's settings that shape an answer. */
-export interface ResponderOptions {
-  readonly headers: HeaderStyle;
-  readonly customHeaders: HeadersFunction | undefined;
+/** These settings of the module shape an answer. */
+export interface ResponderOptions extends HeaderOptions {
   readonly message: RefusalMessage | undefined;
-  readonly clock: Clock;
+}
+
+type MessageFunction = (decision: Decision, context: ExecutionContext | undefined) => unknown;
+
+/** Gives every method of an app's controllers and class providers. */
+function methodsOf(modules: ModulesContainer): [method: object, type: Type][] {
+  const scanner = new MetadataScanner();
+  return [...modules.values()]
+    .flatMap(({ controllers, providers }) => [...controllers.values(), ...providers.values()])
+    .flatMap(({ metatype, inject }) => {
+      const prototype = metatype?.prototype as Record<string, object> | undefined;
+      if (inject || !prototype) return [];
+      const names = scanner.getAllMethodNames(prototype);
+      return names.map((name): [object, Type] => [prototype[name]!, metatype as Type]);
+    });
+}
+
+/** A stack trace is most of what a refusal costs, and it helps only the caller of a provider. */
+function withoutStackTrace<T>(make: () => T): T {
+  const { stackTraceLimit } = Error;
+  Error.stackTraceLimit = 0;
+  try {
+    return make();
+  } finally {
+    Error.stackTraceLimit = stackTraceLimit;
+  }
 }
 
 /** Tells the callers of one app what was decided, on any transport. */
 export class Responder {
+  private readonly headers: HeaderWriter;
+  private readonly losses: LossLog;
+  /** The `message` function of these refusals failed on a provider, perhaps for lack of a request. */
+  private readonly lackingMessage = new WeakSet<RateLimitException>();
+
   constructor(
     private readonly options: ResponderOptions,
-    readonly reporter: Reporter,
-  ) {}
+    private readonly reporter: Reporter,
+  ) {
+    this.headers = new HeaderWriter(options, reporter);
+    this.losses = new LossLog(reporter.log);
+  }
 
   /** Connects this responder to an app. Await it before Nest binds the app's handlers. */
-  start(modules: ModulesContainer): Promise<void> {
-    return Promise.resolve(void modules);
+  async start(modules: ModulesContainer): Promise<void> {
+    const methods = methodsOf(modules);
+    checkRouteMetadata();
+    for (const [method, type] of methods) checkHandlerMetadata(method, type);
+    wrapExceptionFilters(modules, {
+      covers: isRefusal,
+      run: (refusal, context, filter) => this.aroundFilter(refusal as Refusal, context, filter),
+    });
+    if (methods.some(([method, type]) => isMessageHandler(method, type))) await observeBrokers();
   }
 
   /** Sets a decision's headers. For a refusal, the result rejects with the exception. */
   apply(decision: Decision, context: ExecutionContext | undefined): Promise<void> | undefined {
-    const response = context && transportOfKind(context.getType())?.response(context);
-    const { headers, message } = this.options;
-    if (response) showDecision(response, decision, headers);
-    if (decision.allowed) return undefined;
-    const claims = decision instanceof Reservation ? Reservation.claimsOf(decision) : [];
-    const refusing = claims.find(
-      (_, i) => decision.limits[i]!.name === decision.name && !decision.limits[i]!.allowed,
-    );
-    return Promise.reject(
-      new RateLimitException(decision, refusing?.quota.rule.settings.message ?? message),
-    );
+    const shown = context && this.showHeaders(decision, context);
+    if (decision.allowed) return shown;
+    const exception = andThen(shown, () => this.exceptionOf(decision, context));
+    return Promise.resolve(andThen(exception, (refusal) => Promise.reject<void>(refusal)));
   }
 
-  /** Call this last when the app shuts down. */
+  /** Logs the losses that are not logged yet. Call it last when the app shuts down. */
   close(): Promise<void> {
+    this.losses.flush();
     return Promise.resolve();
+  }
+
+  private showHeaders(decision: Decision, context: ExecutionContext): Promise<void> | undefined {
+    const response = transportOf(context)?.response(context);
+    if (!response) return undefined;
+    const shown = this.headers.show(response, decision, context);
+    if (decision.allowed) return shown;
+    // A refusal's own headers come last, so that a `headers` function cannot replace them.
+    const refuse = (): void => ShownLimits.of(response).refuse(retryAfterOf(decision));
+    return shown ? shown.then(refuse) : void refuse();
+  }
+
+  private exceptionOf(
+    decision: Decision,
+    context: ExecutionContext | undefined,
+  ): MaybePromise<RateLimitException> {
+    const isHandler = context !== undefined && transportOf(context) !== undefined;
+    const make = (message: unknown): RateLimitException => {
+      const create = (): RateLimitException => new RateLimitException(decision, message as object);
+      return isHandler ? withoutStackTrace(create) : create();
+    };
+    const message = refusingQuotasOf(decision)[0]?.rule.settings.message ?? this.options.message;
+    if (typeof message !== 'function' || decision.reason === 'unavailable') return make(message);
+
+    const asked = new Promise((resolve) =>
+      resolve((message as MessageFunction)(decision, context)),
+    );
+    return asked.then(make).catch((error: unknown) => {
+      this.reporter.warnOnce(
+        'message',
+        'A message function failed, so a refusal has the default message: ' +
+          JSON.stringify(messageOf(error)),
+      );
+      const exception = make(undefined);
+      if (!isHandler) this.lackingMessage.add(exception);
+      return exception;
+    });
+  }
+
+  /** Gives a refusal that a provider or the app has thrown what `apply` gives a handler's own. */
+  private complete(refusal: Refusal, context: ExecutionContext): MaybePromise<Refusal> {
+    if (!(refusal instanceof RateLimitException)) {
+      const response = transportOf(context)?.response(context);
+      if (response) ShownLimits.of(response).refuse(undefined);
+      return refusal;
+    }
+    const { decision } = refusal;
+    return andThen<void, Refusal>(this.showHeaders(decision, context), () => {
+      if (this.lackingMessage.has(refusal)) return this.exceptionOf(decision, context);
+      const late = lateMessageOf(refusal);
+      return late?.then((message) => new RateLimitException(decision, message)) ?? refusal;
+    });
+  }
+
+  /** Runs around whichever filter Nest chooses for a refusal: the built-in one or the app's own. */
+  private aroundFilter(
+    refusal: Refusal,
+    context: ExecutionContext,
+    filter: (refusal: Refusal) => unknown,
+  ): unknown {
+    const run = (): unknown => andThen(this.complete(refusal, context), filter);
+    if (transportOf(context) !== microservice) return run();
+    return settleMessage(refusal, context, run, this.losses);
   }
 }

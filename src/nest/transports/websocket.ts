@@ -1,29 +1,32 @@
 import type { EventEmitter } from 'node:events';
 import type { IncomingMessage } from 'node:http';
+import { parse as parseQuery } from 'node:querystring';
 import type { ArgumentsHost, Type } from '@nestjs/common';
+import { tcpSocketOf } from '../internals/adapters.js';
 import {
-  customParameter,
-  type HttpRequest,
-  keptInArguments,
-  signalOf,
-  type Transport,
-} from './transport.js';
+  isGateway,
+  isSocketHandler,
+  markAsServerProperty,
+  socketEventOf,
+} from '../internals/handler-metadata.js';
+import type { Refusal } from './exceptions.js';
+import { signalOf } from './hang-up.js';
+import { customParameter, type HttpRequest, keptInArguments, type Transport } from './transport.js';
 
 /** A socket of Socket.IO or of `ws`. */
 interface Client extends EventEmitter {
   readonly user?: unknown;
-  /** Socket.IO. */
+  // Only Socket.IO has these four fields.
   readonly request?: HttpRequest;
   readonly handshake?: { readonly user?: unknown };
   readonly data?: { readonly user?: unknown };
   readonly connected?: boolean;
-  /** `ws`. */
-  readonly _socket?: { readonly remoteAddress?: string };
+  /** Only `ws` has this field. */
   readonly readyState?: number;
   send(text: string): void;
 }
 
-/** `ws` does not keep the request that opened a socket. */
+/** The request that opened each TCP socket, since the `ws` package does not keep it. */
 const handshakes = new WeakMap<object, IncomingMessage>();
 
 function rememberHandshake(_client: unknown, request?: IncomingMessage): void {
@@ -36,7 +39,7 @@ const SERVER = '__rateLimitServer';
 export function watchConnections(type: Type): void {
   const prototype = type.prototype as object;
   if (SERVER in prototype) return;
-  Reflect.defineMetadata('websockets:is_socket', true, prototype, SERVER);
+  markAsServerProperty(prototype, SERVER);
   Object.defineProperty(prototype, SERVER, {
     enumerable: true,
     set(server: Partial<EventEmitter>) {
@@ -44,10 +47,6 @@ export function watchConnections(type: Type): void {
       server.on?.('connection', rememberHandshake);
     },
   });
-}
-
-function isGateway(type: Type): boolean {
-  return Reflect.hasMetadata('websockets:is_gateway', type);
 }
 
 export function isGatewayHook(type: Type, name: string): boolean {
@@ -59,8 +58,32 @@ function clientOf(host: ArgumentsHost): Client {
 }
 
 function requestOf(host: ArgumentsHost): HttpRequest {
-  const { request, _socket: socket } = clientOf(host);
-  return request ?? (socket && handshakes.get(socket)) ?? { socket };
+  const client = clientOf(host);
+  if (client.request) return client.request;
+  const socket = tcpSocketOf(client);
+  return (socket && handshakes.get(socket)) ?? { socket };
+}
+
+const queries = new WeakMap<HttpRequest, object>();
+
+/** Parses a handshake's query once for all its messages. A repeated name gives a list, as on HTTP. */
+function queryOf(request: HttpRequest): object {
+  let query = queries.get(request);
+  if (!query) {
+    // Node limits the size of a URL. A limit on names would let padding hide the one that counts.
+    query = parseQuery((request.url ?? '').replace(/^[^?]*\??/, ''), '&', '=', { maxKeys: 0 });
+    queries.set(request, query);
+  }
+  return query;
+}
+
+/** Adds the name of the refused event in the place where Nest's own socket errors have it. */
+function payloadOf(refusal: Refusal, host: ArgumentsHost): unknown {
+  const body = refusal.getResponse();
+  // Nest passes the event's name as the last argument.
+  const pattern = host.getArgs<unknown[]>().at(-1);
+  if (typeof pattern !== 'string' || typeof body !== 'object' || Array.isArray(body)) return body;
+  return { cause: { pattern }, ...body };
 }
 
 export const websocket: Transport = {
@@ -69,10 +92,10 @@ export const websocket: Transport = {
   parts: ['ip', 'user', 'path', 'query', 'headers', 'body'],
   takesGlobalRules: false,
   needsOwnEnhancers: true,
-  handles: (method, type) =>
-    Reflect.hasMetadata('websockets:message_mapping', method) && isGateway(type),
+  handles: isSocketHandler,
   hasEnhancers: () => true,
-  // The socket, the payload and the acknowledgement. Nest's own record of the last turns replies off.
+  // Nest passes the socket, the payload and the acknowledgement. The last gets a custom record,
+  // since Nest's own record of it turns automatic replies off.
   defaultParameters: () => ({
     '0:0': { index: 0, pipes: [] },
     '3:1': { index: 1, pipes: [] },
@@ -86,12 +109,12 @@ export const websocket: Transport = {
   read(part, context) {
     const [client, request] = [clientOf(context), requestOf(context)];
     if (part === 'body') return context.getArgByIndex<unknown>(1);
-    if (part === 'path') return Reflect.getMetadata('message', context.getHandler()) as unknown;
+    if (part === 'path') return socketEventOf(context.getHandler());
     if (part === 'user') {
       return client.user ?? client.data?.user ?? client.handshake?.user ?? request.user;
     }
     if (part === 'headers') return request.headers;
-    return Object.fromEntries(new URLSearchParams(request.url?.replace(/^[^?]*/, '')));
+    return queryOf(request);
   },
   response: () => undefined,
   hangUpSignal(host) {
@@ -101,7 +124,7 @@ export const websocket: Transport = {
       : signalOf(client, 'close', client.readyState > 1);
   },
   refuse(exception, host) {
-    const [client, data] = [clientOf(host), exception.getResponse()];
+    const [client, data] = [clientOf(host), payloadOf(exception, host)];
     if (client.readyState === undefined) client.emit('exception', data);
     else client.send(JSON.stringify({ event: 'exception', data }));
   },

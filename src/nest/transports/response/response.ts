@@ -5,7 +5,9 @@ interface FastifyReply {
   header(name: string, value: string): unknown;
   getHeader(name: string): ReturnType<ServerResponse['getHeader']>;
   getHeaders(): object;
+  hasHeader(name: string): boolean;
   removeHeader(name: string): unknown;
+  status(code: number): { send(body: string): unknown };
 }
 
 /** Express's response, Fastify's reply or Node's own response. */

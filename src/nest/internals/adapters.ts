@@ -1,0 +1,33 @@
+import type { HttpAdapterHost, ModulesContainer } from '@nestjs/core';
+import { requireInternal } from './check.js';
+
+// This file reaches into the libraries that Nest's adapters and drivers wrap.
+
+const GRAPHQL_OPTIONS = 'GqlModuleOptions';
+
+/** The prototype of the adapter's requests, whose `ip` applies the app's proxy setting. */
+export function requestPrototypeOf({ httpAdapter }: HttpAdapterHost): object | undefined {
+  const server = httpAdapter?.getInstance<Record<string | symbol, unknown> | undefined>();
+  if (!server) return undefined;
+  if (httpAdapter.getType() !== 'fastify') return server.request as object | undefined;
+  const key = Object.getOwnPropertySymbols(server).find(
+    ({ description }) => description === 'fastify.Request',
+  );
+  requireInternal(key !== undefined, 'Fastify request class');
+  return (server[key!] as { prototype: object }).prototype;
+}
+
+/** The TCP socket under a socket of the `ws` package. */
+export function tcpSocketOf(client: object): { readonly remoteAddress?: string } | undefined {
+  return (client as { _socket?: { readonly remoteAddress?: string } })._socket;
+}
+
+/** The options of each `GraphQLModule`. Changes to them count until that module has started. */
+export function graphqlOptionsOf(modules: ModulesContainer): object[] {
+  return [...modules.values()].flatMap(({ providers }) => {
+    const options = providers.get(GRAPHQL_OPTIONS)?.instance as object | undefined;
+    const hasDriver = [...providers.values()].some(({ name }) => name === 'AbstractGraphQLDriver');
+    if (hasDriver) requireInternal(options !== undefined, GRAPHQL_OPTIONS);
+    return options ?? [];
+  });
+}
