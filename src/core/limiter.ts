@@ -1,23 +1,25 @@
-import { Reservation } from './settlement/reservation.js';
+import type { Overrides, OverrideStore } from './catalog/overrides.js';
+import { type Claim, repeatsCounter, sameCounter, takesSlot } from './model/claim.js';
 import type { Reporter } from './model/events.js';
-import { Settlement } from './settlement/settlement.js';
-import type { OverrideStore, Overrides } from './catalog/overrides.js';
 import {
+  andThen,
   type Change,
   type Clock,
-  syntheticState,
-  type MaybePromise,
   type CounterState,
+  type MaybePromise,
   type Store,
-  andThen,
+  syntheticState,
 } from './model/store.js';
-import { type Claim, takesSlot } from './model/claim.js';
+import { Reservation } from './settlement/reservation.js';
+import { Settlement } from './settlement/settlement.js';
 import { WaitingRoom, waits } from './waiting/waiting-room.js';
+
+const MEMORY_FULL_RETRY_MS = 1000;
 
 export interface LimiterOptions {
   readonly store: Store;
   readonly overrides: Overrides;
-  /** Present if other processes share the store. */
+  /** It is present if other processes share the store. */
   readonly overrideStore: OverrideStore | undefined;
   readonly reporter: Reporter;
   readonly clock: Clock;
@@ -25,35 +27,33 @@ export interface LimiterOptions {
   readonly enabled: boolean;
 }
 
-/** Two claims on one counter must fit together. */
+/** Two claims on one counter must fit together, so each needs the sum of their costs. */
 function withSharedNeeds(claims: readonly Claim[]): readonly Claim[] {
-  let shared: Claim[] | undefined;
-  for (let i = 0; i < claims.length; i++) {
-    const { quota, key } = claims[i]!;
-    let need = 0;
-    for (const other of claims) {
-      if (other.key === key && other.quota.budget.id === quota.budget.id) need += other.quota.cost;
-    }
-    if (need === quota.cost) continue;
-    shared ??= [...claims];
-    shared[i] = { key, quota: quota.rule.quota(quota.max, quota.cost, need) };
-  }
-  return shared ?? claims;
+  if (!repeatsCounter(claims)) return claims;
+  return claims.map((claim) => {
+    const { quota, key } = claim;
+    const sharing = claims.filter((other) => sameCounter(claim, other));
+    const need = sharing.reduce((sum, other) => sum + other.quota.cost, 0);
+    return { key, quota: quota.rule.quota(quota.max, quota.cost, need) };
+  });
+}
+
+/** The state of a counter that nothing was spent from. */
+function untouched({ quota }: Claim): CounterState {
+  return syntheticState(quota.capacity, 0);
 }
 
 /** Turns claims into decisions, whatever the store and whoever asks. */
 export class Limiter {
   private readonly store: Store;
-  private readonly reporter: Reporter;
   private readonly settlement: Settlement;
   private readonly waitingRoom: WaitingRoom;
 
   constructor(private readonly options: LimiterOptions) {
     const { store, reporter, clock } = options;
     this.store = store;
-    this.reporter = reporter;
-    this.settlement = new Settlement(store, clock, (claim, heldMs) =>
-      this.waitingRoom.notify(claim, heldMs),
+    this.settlement = new Settlement(store, clock, (claim, units) =>
+      this.waitingRoom.notify(claim, units),
     );
     this.waitingRoom = new WaitingRoom({
       clock,
@@ -61,24 +61,39 @@ export class Limiter {
       shared: options.overrideStore !== undefined,
       overrides: options.overrides,
       decide: (claims) => this.ask(claims),
-      peek: (claims) => Promise.all(claims.map((claim) => this.look(claim, 'peek'))),
+      peek: (claims) => this.read(claims),
       giveBack: (claims, states) => void this.settlement.end(claims, states, () => 0),
       onDepth: (depth) => reporter.emit({ type: 'queue', depth }),
     });
   }
 
-  /** All or nothing. `signal` ends a wait. Answers at once if the store does. */
-  decide(given: readonly Claim[], signal?: AbortSignal): MaybePromise<Reservation> {
+  /** Charges all claims or none, and answers at once if the store does. `signal` ends a wait. */
+  decide(claims: readonly Claim[], signal?: AbortSignal): MaybePromise<Reservation> {
     signal?.throwIfAborted();
-    const declared = given.length > 1 ? withSharedNeeds(given) : given;
-    if (!this.options.enabled) return new Reservation(declared, declared.map(unlimited));
-    if (declared.some(waits)) {
-      return this.waitingRoom.enter(declared, signal).then((last) => this.conclude(...last));
-    }
-    const claims = this.options.overrides.applyTo(declared);
+    if (!this.options.enabled) return new Reservation(claims, claims.map(untouched));
+    const refreshing = this.options.overrideStore?.refresh();
+    if (refreshing) return refreshing.then(() => this.decideNow(claims, signal));
+    return this.decideNow(claims, signal);
+  }
 
-    const startedAt = this.reporter.listeners.length > 0 ? performance.now() : undefined;
-    return andThen(this.ask(claims), (states) => this.conclude(claims, states, startedAt));
+  /** Tells whether these claims would pass, under the overrides in force. It spends nothing. */
+  peek(declared: readonly Claim[]): Promise<Reservation> {
+    return this.underOverrides(declared, (claims) => this.read(claims));
+  }
+
+  /** Records each claim's cost, even past its limit. */
+  charge(declared: readonly Claim[]): Promise<Reservation> {
+    const charge = async (claim: Claim): Promise<CounterState> =>
+      (await this.store.apply(claim, { verb: 'charge', ageMs: 0 })) ??
+      syntheticState(0, MEMORY_FULL_RETRY_MS, 'deny');
+    return this.underOverrides(declared, (claims) => Promise.all(claims.map(charge)));
+  }
+
+  /** Changes one counter. It resolves to undefined if the store did not confirm the change. */
+  async apply(claim: Claim, change: Change): Promise<CounterState | undefined> {
+    const state = await this.store.apply(claim, change);
+    this.waitingRoom.notify(claim, 0);
+    return state;
   }
 
   /** For a call whose end may never be reported: lets its charges start a block after `delayMs`. */
@@ -90,29 +105,15 @@ export class Limiter {
     );
   }
 
-  /** Tells whether these claims would pass, under the overrides in force. It spends nothing. */
-  async peek(given: readonly Claim[]): Promise<Reservation> {
-    const claims = this.options.overrides.applyTo(given);
-    return new Reservation(
-      claims,
-      await Promise.all(claims.map((claim) => this.look(claim, 'peek'))),
-    );
+  /** Makes `flush` wait for `work`, and for the settlements that it has begun by its end. */
+  track(work: Promise<unknown>): void {
+    this.settlement.track(work);
   }
 
-  /** Records each claim's cost, even past its limit. */
-  async charge(given: readonly Claim[]): Promise<Reservation> {
-    const claims = this.options.overrides.applyTo(given);
-    const charging = claims.map(
-      async (claim) => (await this.apply(claim, { verb: 'charge', ageMs: 0 })) ?? unlimited(claim),
-    );
-    return new Reservation(claims, await Promise.all(charging));
-  }
-
-  /** Changes one counter. Resolves to undefined if the store did not confirm it. */
-  async apply(claim: Claim, change: Change): Promise<CounterState | undefined> {
-    const state = await this.store.apply(claim, change);
-    this.waitingRoom.notify(claim, 0);
-    return state;
+  /** Resolves when the store has all that this process owes it, or cannot take it now. */
+  async flush(): Promise<void> {
+    await this.settlement.flush();
+    await this.store.flush();
   }
 
   /** Makes the calls that wait ask again, after a limit has changed. */
@@ -120,21 +121,31 @@ export class Limiter {
     this.waitingRoom.notifyAll();
   }
 
-  /** Resolves when the store has all that this process owes it. */
-  async flush(): Promise<void> {
-    await this.store.flush();
-  }
-
   /** Answers all who wait, so that the server can finish their requests. */
-  stopWaiting(): void {
-    this.waitingRoom.close();
+  async stopWaiting(): Promise<void> {
+    await this.waitingRoom.close();
   }
 
   async close(): Promise<void> {
-    this.stopWaiting();
+    await this.stopWaiting();
+    await this.settlement.flush();
     this.settlement.slots.close();
     this.options.overrideStore?.stop();
     await this.store.close();
+  }
+
+  private decideNow(given: readonly Claim[], signal?: AbortSignal): MaybePromise<Reservation> {
+    const { overrides, reporter } = this.options;
+    const declared = withSharedNeeds(given);
+    if (declared.some(waits)) {
+      return this.waitingRoom.enter(declared, signal).then((last) => this.conclude(...last));
+    }
+    const claims = overrides.applyTo(declared);
+    const startedAt = reporter.listeners.length > 0 ? performance.now() : undefined;
+    const answer = this.ask(claims);
+    return answer instanceof Promise
+      ? answer.then((states) => this.conclude(claims, states, startedAt))
+      : this.conclude(claims, answer, startedAt);
   }
 
   private ask(claims: readonly Claim[]): MaybePromise<readonly CounterState[]> {
@@ -146,32 +157,41 @@ export class Limiter {
     });
   }
 
-  private readonly conclude = (
+  private conclude(
     claims: readonly Claim[],
     states: readonly CounterState[],
     startedAt?: number,
-  ): Reservation => {
+  ): Reservation {
+    const { reporter } = this.options;
     const decision = new Reservation(claims, states, this.settlement);
-    if (this.reporter.listeners.length > 0) {
-      const storeMs = startedAt === undefined ? undefined : performance.now() - startedAt;
-      this.reporter.emit({
+    if (reporter.listeners.length > 0) {
+      reporter.emit({
         type: 'decision',
         decision,
         keys: claims.map(({ key }) => key),
         rules: claims.map(({ quota }) => quota.budget.name),
-        storeMs,
+        storeMs: startedAt === undefined ? undefined : performance.now() - startedAt,
       });
     }
     return decision;
-  };
-
-  private async look(claim: Claim, verb: 'peek' | 'recall'): Promise<CounterState> {
-    if (!this.options.enabled) return unlimited(claim);
-    if (takesSlot(claim)) this.settlement.slots.renewDue();
-    return (await this.store.apply(claim, { verb }))!;
   }
-}
 
-function unlimited({ quota }: Claim): CounterState {
-  return syntheticState(quota.capacity, 0);
+  private async underOverrides(
+    declared: readonly Claim[],
+    ask: (claims: readonly Claim[]) => Promise<CounterState[]>,
+  ): Promise<Reservation> {
+    const { overrides, overrideStore, enabled } = this.options;
+    const refreshing = overrideStore?.refresh();
+    // Awaiting nothing would let operations that were asked later overtake this one.
+    if (refreshing) await refreshing;
+    const claims = overrides.applyTo(declared);
+    return new Reservation(claims, enabled ? await ask(claims) : claims.map(untouched));
+  }
+
+  private read(claims: readonly Claim[]): Promise<CounterState[]> {
+    if (claims.some(takesSlot)) this.settlement.slots.renewDue();
+    return Promise.all(
+      claims.map(async (claim) => (await this.store.apply(claim, { verb: 'peek' }))!),
+    );
+  }
 }

@@ -1,44 +1,75 @@
-import { RateLimitConfigError, within } from '../core/input/errors.js';
-import type { Reporter } from '../core/model/events.js';
-import { FailoverStore } from '../core/stores/failover-store.js';
-import type { OverrideStore, Overrides } from '../core/catalog/overrides.js';
-import type { Store } from '../core/model/store.js';
+import cluster from 'node:cluster';
 import { Administration } from '../core/administration.js';
+import type { Overrides, OverrideStore } from '../core/catalog/overrides.js';
+import { RateLimitConfigError, within } from '../core/input/errors.js';
 import { Limiter } from '../core/limiter.js';
+import type { Reporter } from '../core/model/events.js';
+import { memoryStack, redisStack } from '../core/stores/stack.js';
 import { MemoryStore } from '../memory/memory-store.js';
-import { checkRedisSource } from '../redis/client/connection.js';
-import { RedisContext } from '../redis/link.js';
-import { OverrideSync } from '../redis/override-sync.js';
-import { RedisStore } from '../redis/redis-store.js';
+import { checkRedisSource, openRedis, type OpenRedis } from '../redis/open-redis.js';
+import type { Outage, RedisContext } from '../redis/redis-context.js';
 import { scriptOf } from '../redis/scripts.js';
 import type { ModuleSettings } from './module-options.js';
 
+export type { Outage } from '../redis/redis-context.js';
+
 /** What an app shares with its other instances, besides counters. */
 export interface SharedData {
-  readonly archive: OverrideStore;
-  /** The Redis servers that are not answering. */
+  readonly overrideStore: OverrideStore;
+  readonly context: RedisContext;
+  /** Lists the Redis servers that take no decisions now. */
+  outages(): Outage[];
   shardsDown(): string[];
   /**
    * Runs Lua at most once, with the app's key for `name` as `KEYS[1]`, followed by that key with
-   * each of `suffixes`. Rejects if Redis does not answer in time.
+   * each of `suffixes`. It rejects if Redis does not answer in time.
    */
   run(lua: string, name: string, suffixes: readonly string[], args: string[]): Promise<unknown>;
 }
 
-interface OpenStore {
-  readonly store: Store;
-  /** Undefined in memory. */
+export interface OpenLimiter {
+  readonly limiter: Limiter;
+  readonly administration: Administration;
+  /** It is undefined in memory. */
   readonly shared: SharedData | undefined;
 }
 
-/** The one place that picks a store. */
-async function openStore(
+interface AppParts {
+  readonly overrides: Overrides;
+  readonly reporter: Reporter;
+}
+
+/** Builds the limiter of an app. This is the one place that picks a store. */
+export async function openLimiter(
+  settings: ModuleSettings,
+  { overrides, reporter }: AppParts,
+): Promise<OpenLimiter> {
+  const redis = await connect(settings, overrides, reporter);
+  const memory = new MemoryStore(settings.maxMemoryKeys, settings.clock, () =>
+    warnOfFullMemory(settings, reporter),
+  );
+  const parts = { ...settings, overrides, reporter, overrideStore: redis?.overrideStore };
+  const store = redis ? redisStack(redis.store, memory, parts) : memoryStack(memory, parts);
+  const limiter = new Limiter({ ...parts, store });
+  return {
+    limiter,
+    administration: new Administration({ ...parts, limiter }),
+    shared: redis && sharedDataOf(redis),
+  };
+}
+
+/** Resolves to undefined if the app counts in memory. */
+async function connect(
   settings: ModuleSettings,
   overrides: Overrides,
   reporter: Reporter,
-): Promise<OpenStore> {
-  const memory = new MemoryStore(settings.maxMemoryKeys, settings.clock);
-  if (settings.enabled && settings.redisIsUnset) {
+): Promise<OpenRedis | undefined> {
+  if (!settings.enabled) return undefined;
+  if (settings.redis !== undefined) {
+    const source = within('RateLimitModule', () => checkRedisSource(settings.redis));
+    return openRedis({ ...settings, source, reporter }, overrides);
+  }
+  if (settings.redisIsUnset) {
     const problem =
       'redis is empty, so each process would count on its own. Set the variable behind it';
     if (process.env.NODE_ENV?.trim().toLowerCase() === 'production') {
@@ -46,43 +77,32 @@ async function openStore(
     }
     reporter.log.warn(`${problem} before production, where this stops the boot.`);
   }
-  if (!settings.enabled || settings.redis === undefined)
-    return { store: memory, shared: undefined };
-
-  const source = within('RateLimitModule', () => checkRedisSource(settings.redis));
-  const link = new RedisContext({ ...settings, source, reporter });
-  const redis = new RedisStore(link);
-  const archive = new OverrideSync(link, overrides);
-  try {
-    await redis.start();
-  } catch (error) {
-    await redis.close();
-    throw error;
+  if (cluster.isWorker) {
+    reporter.log.warn(
+      'This process is a node:cluster worker and counts in its own memory, so each worker admits ' +
+        'up to max. Set the redis option to share the limits between the workers.',
+    );
   }
-  await archive.poll();
+  return undefined;
+}
+
+function warnOfFullMemory({ maxMemoryKeys }: ModuleSettings, reporter: Reporter): void {
+  reporter.warnOnce(
+    'memory full',
+    `The memory store is full at ${maxMemoryKeys} keys, and now forgets the least used ones, ` +
+      'which then start afresh. Raise maxMemoryKeys, or count in Redis.',
+  );
+}
+
+function sharedDataOf({ overrideStore, context }: OpenRedis): SharedData {
   return {
-    store: new FailoverStore(redis, memory, settings),
-    shared: {
-      archive,
-      shardsDown: () => redis.shardsDown,
-      run: (lua, name, suffixes, args) => link.runShared(scriptOf(lua), name, suffixes, args),
+    overrideStore,
+    context,
+    outages: () => context.outages(),
+    shardsDown: () => context.outages().map(({ shard }) => shard),
+    run(lua, name, suffixes, args) {
+      const keys = ['', ...suffixes].map((suffix) => context.layout.shared(name) + suffix);
+      return context.run(scriptOf(lua), keys, args);
     },
   };
-}
-
-export interface OpenLimiter {
-  readonly limiter: Limiter;
-  readonly administration: Administration;
-  readonly shared: SharedData | undefined;
-}
-
-/** Builds the limiter of an app on the store that its options name. */
-export async function openLimiter(
-  settings: ModuleSettings,
-  { overrides, reporter }: { overrides: Overrides; reporter: Reporter },
-): Promise<OpenLimiter> {
-  const { store, shared } = await openStore(settings, overrides, reporter);
-  const parts = { ...settings, overrides, reporter, overrideStore: shared?.archive };
-  const limiter = new Limiter({ ...parts, store });
-  return { limiter, administration: new Administration({ ...parts, limiter }), shared };
 }

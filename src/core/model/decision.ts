@@ -6,6 +6,13 @@
  */
 export type RefusalReason = 'limit' | 'blocked' | 'never-fits' | 'unavailable';
 
+declare global {
+  // This lets the published types compile without the library `esnext.disposable`.
+  interface SymbolConstructor {
+    readonly asyncDispose: unique symbol;
+  }
+}
+
 export interface Verdict {
   readonly allowed: boolean;
   /** The rule's name. */
@@ -42,6 +49,8 @@ export interface Decision extends Verdict {
   settle(cost?: number): Promise<void>;
   /** Gives the charge back, as if the call had not happened. */
   refund(): Promise<void>;
+  /** Calls `settle()`, so that `await using` frees the slots at the end of a block. */
+  [Symbol.asyncDispose](): Promise<void>;
 }
 
 /** The longest wait first, then the least left, then the latest reset. Shadows come last. */

@@ -21,7 +21,11 @@ export type RateLimitEvent =
   /** A charge took a key across one of the shares of `notifyAt`. One process gets this event. */
   | {
       readonly type: 'threshold';
+      /** The rule's name. */
       readonly name: string;
+      /** Present if the rule has `limits`: the name of the one that was crossed. */
+      readonly limit?: string;
+
       readonly key: string;
       readonly threshold: number;
       readonly used: number;

@@ -19,10 +19,13 @@ export const NOT_RUN = new NoAnswer('not-run');
 /** One state for each claim. */
 export type RemoteAnswer = readonly CounterState[] | NoAnswer;
 
+/** Names the keys that can share a script call: a Cluster slot, or behind a proxy a key value. */
+export type Partition = number | string;
+
 /** A store across a network. It runs each operation at most once, in the order they were asked. */
 export interface RemoteStore {
   /** Only claims of one partition can be decided together. */
-  partitionOf(claim: Claim): number;
+  partitionOf(claim: Claim): Partition;
   /** Gives `NOT_RUN` at once, without a promise, while the claims' server is down. */
   decide(claims: readonly Claim[]): MaybePromise<RemoteAnswer>;
   apply(claim: Claim, change: Change): MaybePromise<RemoteAnswer>;

@@ -30,6 +30,10 @@ export interface CounterState extends Receipt {
   readonly storeTime: number;
   /** Names the `whenRedisFails` mode that answered, if Redis should have and did not. */
   readonly fallback: 'memory' | 'allow' | 'deny' | undefined;
+  /** The spent units that may still be given back. A store need only give them with a refusal. */
+  readonly held?: number;
+  /** The spent units, where `remaining` does not tell them. */
+  readonly used?: number;
   /** Only `recall` sets this: the `max` of the last charge, or 0 if the counter is empty. */
   readonly lastMax?: number;
 }

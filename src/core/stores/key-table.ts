@@ -1,4 +1,5 @@
 import { clearInterval, setInterval } from 'node:timers';
+import { detached } from '../detached.js';
 import type { Budget } from '../model/budget.js';
 import type { Clock } from '../model/store.js';
 
@@ -13,30 +14,29 @@ export const EvictionPriority = {
 };
 
 export interface TableEntry {
+  /** Gives an `EvictionPriority`. `windowMs` is that of the entry's budget. */
   priorityAt(now: number, windowMs: number): number;
 }
 
-interface Shelf<T> {
-  readonly budget: Budget;
-  readonly entries: Map<string, T>;
+interface BudgetEntries<T> {
+  readonly windowMs: number;
+  readonly byKey: Map<string, T>;
 }
 
 const SWEEP_INTERVAL_MS = 1000;
 const ENTRIES_PER_SWEEP = 50_000;
-/** Eviction scans the table, so it frees this share at once. */
+/** Eviction scans the table, so it frees this share of it at once. */
 const EVICTED_SHARE = 1 / 16;
-/** Shorter strings are never a view into a longer one. */
+/** V8 never stores a shorter string as a view into a longer one. */
 const SHORTEST_SLICE = 13;
 
-/** Entries by budget and key, bounded in number, with one timer for all that expire. */
+/** Holds a bounded number of entries by budget and key, with one timer for all that expire. */
 export class KeyTable<T extends TableEntry> {
   size = 0;
-  private readonly shelves = new Map<string, Shelf<T>>();
-  /** The one used last. If it has been dropped since, it is empty. */
-  private shelf: Shelf<T> | undefined = undefined;
+  private readonly budgets = new Map<string, BudgetEntries<T>>();
   private sweeper: Iterator<void> | undefined;
   private timer: NodeJS.Timeout | undefined;
-  private stuckUntil = 0;
+  private lastFailedEviction = -Infinity;
 
   /** Entries above `highestEvictable` are kept even if that leaves no room for new ones. */
   constructor(
@@ -46,55 +46,61 @@ export class KeyTable<T extends TableEntry> {
   ) {}
 
   get(budget: Budget, key: string): T | undefined {
-    if (this.shelf?.budget !== budget) this.shelf = this.shelves.get(budget.id);
-    return this.shelf?.entries.get(key);
+    return this.budgets.get(budget.id)?.byKey.get(key);
   }
 
   /** Makes room for `count` more entries. It may evict, so call it before holding on to any. */
   reserve(count: number, now: number): boolean {
     if (this.size + count <= this.maxSize) return true;
-    if (now < this.stuckUntil) return false;
+    // Without this pause, a table of blocked keys would be scanned for every new key.
+    if (Math.abs(now - this.lastFailedEviction) < SWEEP_INTERVAL_MS) return false;
     const target = this.maxSize - count - Math.floor(this.maxSize * EVICTED_SHARE);
     this.evict(EvictionPriority.expired, 0, now);
-    for (let standing = EvictionPriority.idle; standing <= this.highestEvictable; standing++) {
-      this.evict(standing, target, now);
+    for (let priority = EvictionPriority.idle; priority <= this.highestEvictable; priority++) {
+      this.evict(priority, target, now);
     }
-    // Without this pause, a table of blocked keys would be scanned for every new key.
-    if (this.size > target) this.stuckUntil = now + SWEEP_INTERVAL_MS;
+    if (this.size > target) this.lastFailedEviction = now;
     return this.size + count <= this.maxSize;
   }
 
   /** The key must be new, and room must have been reserved. */
   add(budget: Budget, key: string, entry: T): void {
-    let shelf = this.shelves.get(budget.id);
-    if (!shelf) this.shelves.set(budget.id, (shelf = { budget, entries: new Map() }));
-    this.shelf = shelf;
+    let entries = this.budgets.get(budget.id);
+    if (!entries) {
+      entries = { windowMs: budget.window.ms, byKey: new Map() };
+      this.budgets.set(budget.id, entries);
+    }
     // The copy keeps a key that was cut from a request from holding all of that request's text.
-    shelf.entries.set(key.length < SHORTEST_SLICE ? key : Buffer.from(key).toString(), entry);
+    entries.byKey.set(key.length < SHORTEST_SLICE ? key : Buffer.from(key).toString(), entry);
     this.size++;
-    this.timer ??= setInterval(() => this.sweep(), SWEEP_INTERVAL_MS).unref();
+    this.timer ??= detached(() => setInterval(() => this.sweep(), SWEEP_INTERVAL_MS).unref());
   }
 
   delete(budget: Budget, key: string): void {
-    if (this.shelves.get(budget.id)?.entries.delete(key)) this.size--;
+    if (this.budgets.get(budget.id)?.byKey.delete(key)) this.size--;
+  }
+
+  /** Gives each key with its entry. The table may change meanwhile. */
+  *entries(): Generator<[key: string, entry: T]> {
+    for (const { byKey } of this.budgets.values()) yield* byKey;
   }
 
   clear(): void {
     clearInterval(this.timer);
-    this.shelves.clear();
+    this.budgets.clear();
     this.size = 0;
-    this.timer = this.sweeper = this.shelf = undefined;
+    this.timer = this.sweeper = undefined;
   }
 
-  private evict(standing: number, targetSize: number, now: number): void {
-    for (const [id, { entries, budget }] of this.shelves) {
-      for (const [key, entry] of entries) {
+  private evict(priority: number, targetSize: number, now: number): void {
+    for (const [id, { byKey, windowMs }] of this.budgets) {
+      for (const [key, entry] of byKey) {
         if (this.size <= targetSize) return;
-        if (entry.priorityAt(now, budget.window.ms) > standing) continue;
-        entries.delete(key);
+        if (entry.priorityAt(now, windowMs) > priority) continue;
+        byKey.delete(key);
         this.size--;
       }
-      if (entries.size === 0) this.shelves.delete(id);
+      if (byKey.size === 0) this.budgets.delete(id);
     }
   }
 
@@ -107,10 +113,10 @@ export class KeyTable<T extends TableEntry> {
   /** Pauses between slices, so that a large table never stalls the event loop. */
   private *dropExpired(): Generator<void> {
     let [now, seen] = [this.clock(), 0];
-    for (const [id, shelf] of this.shelves) {
-      for (const [key, entry] of shelf.entries) {
-        if (entry.priorityAt(now, shelf.budget.window.ms) === EvictionPriority.expired) {
-          shelf.entries.delete(key);
+    for (const [id, entries] of this.budgets) {
+      for (const [key, entry] of entries.byKey) {
+        if (entry.priorityAt(now, entries.windowMs) === EvictionPriority.expired) {
+          entries.byKey.delete(key);
           this.size--;
         }
         if (++seen % ENTRIES_PER_SWEEP === 0) {
@@ -118,7 +124,7 @@ export class KeyTable<T extends TableEntry> {
           now = this.clock();
         }
       }
-      if (shelf.entries.size === 0 && this.shelves.get(id) === shelf) this.shelves.delete(id);
+      if (entries.byKey.size === 0 && this.budgets.get(id) === entries) this.budgets.delete(id);
     }
   }
 }

@@ -1,0 +1,208 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import type { Overrides } from '../../catalog/overrides.js';
+import { type Claim, takesSlot } from '../../model/claim.js';
+import { NoAnswer, type RemoteAnswer, type RemoteStore } from '../../model/remote-store.js';
+import type { FailureMode } from '../../model/settings.js';
+import {
+  andThen,
+  type Change,
+  type Clock,
+  type CounterState,
+  type LocalStore,
+  type MaybePromise,
+  NO_CHARGE,
+  type Store,
+} from '../../model/store.js';
+import { type Debt, Journal } from './journal.js';
+import { LastSeen } from './last-seen.js';
+import { LocalAnswers } from './local-answers.js';
+import { type Delivery, type DeliveryListener, Outbox } from './outbox.js';
+import { WriteBack } from './write-back.js';
+
+export interface FallbackOptions {
+  readonly whenRedisFails: FailureMode;
+  readonly maxMemoryKeys: number;
+  readonly clock: Clock;
+  readonly overrides: Overrides;
+  /** Is told of each change that reaches Redis after its caller was answered. */
+  readonly onDelivery: DeliveryListener;
+}
+
+/** The state of a charge that the fallback made, with the way on which it reaches Redis. */
+interface LocalReceipt extends CounterState {
+  readonly debt?: Debt;
+  /** This takes the place of `debt` if Redis was asked and may have charged the call itself. */
+  readonly delivery?: Delivery;
+}
+
+type Amendment = Extract<Change, { receipt: CounterState }>;
+
+/** Asks Redis, answers in its place when it fails, and tells it afterwards what it missed. */
+export class FallbackStore implements Store {
+  private readonly lastSeen: LastSeen;
+  private readonly outbox: Outbox;
+  private readonly journal: Journal;
+  private readonly answers: LocalAnswers;
+  private readonly writeBack: WriteBack;
+
+  constructor(
+    private readonly remote: RemoteStore,
+    private readonly local: LocalStore,
+    options: FallbackOptions,
+  ) {
+    const { clock, overrides, maxMemoryKeys: maxKeys } = options;
+    const onDelivery: DeliveryListener = (claim, change, state) => {
+      this.observe(claim, state);
+      options.onDelivery(claim, change, state);
+    };
+    const lastSeen = (this.lastSeen = new LastSeen(clock));
+    const outbox = (this.outbox = new Outbox(remote, clock, onDelivery));
+    const journal = (this.journal = new Journal({
+      remote,
+      local,
+      lastSeen,
+      outbox,
+      clock,
+      maxKeys,
+    }));
+    this.answers = new LocalAnswers(local, journal, overrides, options.whenRedisFails);
+    this.writeBack = new WriteBack({ remote, journal, outbox, clock, onDelivery });
+  }
+
+  decide(claims: readonly Claim[]): MaybePromise<readonly CounterState[]> {
+    if (this.writeBack.isDue) for (const claim of claims) this.writeBack.counter(claim);
+    return andThen(this.remote.decide(claims), (answer) => {
+      if (answer instanceof NoAnswer) {
+        const states = this.answers.decide(claims);
+        return states.map((state, i) => this.owe(claims[i]!, i, state, answer));
+      }
+      for (let i = 0; i < claims.length; i++) this.observe(claims[i]!, answer[i]!);
+      return answer;
+    });
+  }
+
+  apply(claim: Claim, change: Change): MaybePromise<CounterState | undefined> {
+    if ('receipt' in change && change.receipt.fallback) {
+      return takesSlot(claim)
+        ? this.changeLocalLease(claim, change)
+        : this.amendLocalCharge(claim, change);
+    }
+    if (this.writeBack.isDue) this.writeBack.counter(claim);
+    return andThen(this.remote.apply(claim, change), (answer: RemoteAnswer) => {
+      if (answer instanceof NoAnswer) return this.applyWithoutRedis(claim, change, answer);
+      if (change.verb === 'reset') {
+        this.outbox.discard(claim);
+        this.journal.discard(claim);
+      }
+      // The quota of a recall has a made-up `max`.
+      if (change.verb !== 'recall') this.observe(claim, answer[0]!);
+      return answer[0];
+    });
+  }
+
+  async flush(): Promise<void> {
+    await this.writeBack.all();
+    await this.remote.flush();
+    // The receipts that have just arrived let the corrections of their charges go out.
+    await nextTurn();
+    await this.remote.flush();
+  }
+
+  async close(): Promise<void> {
+    await this.flush();
+    await this.remote.close();
+    await this.local.close();
+    this.lastSeen.clear();
+    this.journal.clear();
+  }
+
+  private observe(claim: Claim, state: CounterState): void {
+    this.lastSeen.observe(claim, state);
+    if (!this.writeBack.isDue) return;
+    if (!takesSlot(claim)) this.journal.release(claim);
+    this.writeBack.retry();
+  }
+
+  /** Sees to it that Redis ends up with a charge of the fallback's exactly once, and with no other. */
+  private owe(
+    claim: Claim,
+    index: number,
+    state: CounterState,
+    { outcome }: NoAnswer,
+  ): LocalReceipt {
+    // A slot moves to Redis with its next renewal.
+    if (state.chargeId === NO_CHARGE || takesSlot(claim)) {
+      if (outcome !== 'not-run') void this.writeBack.refundLate(claim, index, outcome);
+      return state;
+    }
+    const debt = this.journal.noteCharge(claim);
+    if (outcome !== 'not-run')
+      return { ...state, delivery: this.writeBack.adopt(claim, index, outcome) };
+    debt?.add(claim.quota.cost, claim.quota.held);
+    return { ...state, debt };
+  }
+
+  private applyWithoutRedis(
+    claim: Claim,
+    change: Change,
+    answer: NoAnswer,
+  ): CounterState | undefined {
+    switch (change.verb) {
+      case 'peek':
+      case 'recall':
+        return this.answers.peek(claim);
+      case 'charge': {
+        const state = this.answers.inMemory(claim, change);
+        return state && this.owe(claim, 0, state, answer);
+      }
+      case 'amend':
+        void this.outbox.post(claim, change, answer);
+        // The local counter cannot know Redis's receipt, so only a rise shows in it.
+        if (change.final > claim.quota.cost) {
+          this.answers.inMemory(claim, {
+            ...change,
+            receipt: { ...change.receipt, chargeId: NO_CHARGE },
+          });
+        }
+        return undefined;
+      case 'renew':
+        // Its holder will take a new lease, since it cannot tell whether this one has moved.
+        void this.writeBack.refundLate(claim, 0, answer.outcome);
+        return undefined;
+      default:
+        return undefined;
+    }
+  }
+
+  private amendLocalCharge(
+    claim: Claim,
+    change: Amendment,
+  ): MaybePromise<CounterState | undefined> {
+    const { debt, delivery = debt?.delivery }: LocalReceipt = change.receipt;
+    const { cost, held } = claim.quota;
+    const state = this.journal.has(claim) ? this.answers.inMemory(claim, change) : undefined;
+    if (debt && !delivery) {
+      debt.add(change.final - cost, -held);
+      return state;
+    }
+    void this.writeBack.amend(claim, delivery, change.final);
+    // The caller waits for a correction that can go out now, but not for a reply that is late.
+    return nextTurn()
+      .then(() => this.remote.flush())
+      .then(() => state);
+  }
+
+  /** Frees a slot that was taken during an outage, or renews it: in Redis, once that is back. */
+  private changeLocalLease(
+    claim: Claim,
+    change: Amendment,
+  ): MaybePromise<CounterState | undefined> {
+    if (change.receipt.fallback !== 'memory') return undefined;
+    if (change.verb === 'amend') return this.answers.inMemory(claim, change);
+    const lapsed = { ...change.receipt, chargeId: NO_CHARGE, fallback: undefined };
+    return andThen(this.apply(claim, { ...change, receipt: lapsed }), (moved) => {
+      const kept = this.answers.inMemory(claim, { ...change, verb: moved ? 'amend' : 'renew' });
+      return moved ?? kept;
+    });
+  }
+}

@@ -1,0 +1,163 @@
+import type { Claim } from '../../model/claim.js';
+import { NOT_RUN, type RemoteStore } from '../../model/remote-store.js';
+import type { Quota } from '../../model/rule.js';
+import type { Change, Clock, LocalStore } from '../../model/store.js';
+import { EvictionPriority, KeyTable, type TableEntry } from '../key-table.js';
+import type { LastSeen } from './last-seen.js';
+import type { Delivery, Outbox } from './outbox.js';
+
+/** Units of one counter that the fallback admitted, and that go to Redis as one charge. */
+export class Debt {
+  units = 0;
+  /** The part of `units` whose calls have not ended, so that it starts no block. */
+  held = 0;
+  /** It is set once the debt is on its way, and gives the receipt by which Redis can amend it. */
+  delivery: Delivery | undefined = undefined;
+
+  add(units: number, held: number): void {
+    this.units += units;
+    this.held += held;
+  }
+}
+
+/** A counter that lives in the local store for the time of an outage. */
+class Entry implements TableEntry {
+  debt: Debt | undefined = undefined;
+  chargedAt: number;
+  /** Redis knows of any block that the local counter has. */
+  blockIsStored = true;
+  blockedUntil = 0;
+
+  constructor(
+    public quota: Quota,
+    now: number,
+  ) {
+    this.chargedAt = now;
+  }
+
+  priorityAt(now: number, windowMs: number): number {
+    if (this.blockedUntil > now) return EvictionPriority.blocked;
+    const { max, capacity } = this.quota;
+    const units = this.debt?.units ?? 0;
+    // A bucket, or a charge past the limit, can take longer than a window to drain.
+    const windows = Math.max(1, Math.max(capacity, units) / (max || 1));
+    if (now >= this.chargedAt + windows * windowMs) return EvictionPriority.expired;
+    if (units >= capacity) return EvictionPriority.exhausted;
+    return units > 1 ? EvictionPriority.active : EvictionPriority.idle;
+  }
+}
+
+export interface JournalParts {
+  readonly remote: RemoteStore;
+  readonly local: LocalStore;
+  readonly lastSeen: LastSeen;
+  readonly outbox: Outbox;
+  readonly clock: Clock;
+  readonly maxKeys: number;
+}
+
+/** Knows which counters the local store keeps in Redis's place, and what Redis is owed for them. */
+export class Journal {
+  private readonly entries: KeyTable<Entry>;
+
+  constructor(private readonly parts: JournalParts) {
+    this.entries = new KeyTable(parts.maxKeys, EvictionPriority.blocked, parts.clock);
+  }
+
+  get size(): number {
+    return this.entries.size;
+  }
+
+  has(claim: Claim): boolean {
+    return this.entryOf(claim) !== undefined;
+  }
+
+  /** Call before the local store uses a counter. A new one starts from what Redis last said. */
+  open(claim: Claim): void {
+    const { local, lastSeen, clock } = this.parts;
+    const { quota, key } = claim;
+    if (this.entryOf(claim)) return;
+    const now = clock();
+    const entry = new Entry(quota, now);
+    if (this.entries.reserve(1, now)) this.entries.add(quota.budget, key, entry);
+    // A counter that has outlived its entry is kept, so that it hands out nothing twice.
+    const known = local.apply(claim, { verb: 'peek' })!;
+    if (known.remaining < quota.capacity || known.blockedMs > 0) return;
+    lastSeen.seed(local, claim);
+    entry.blockedUntil = now + local.apply(claim, { verb: 'peek' })!.blockedMs;
+  }
+
+  /** Notes that the local store has charged a claim, and gives the debt that the charge joins. */
+  noteCharge(claim: Claim): Debt | undefined {
+    const entry = this.entryOf(claim);
+    if (!entry) return undefined;
+    entry.quota = claim.quota;
+    entry.chargedAt = this.parts.clock();
+    return (entry.debt ??= new Debt());
+  }
+
+  /** Notes that the local store has refused a claim for a block, which it may have just begun. */
+  noteBlock(claim: Claim, blockedMs: number): void {
+    const entry = this.entryOf(claim);
+    if (!entry) return;
+    const now = this.parts.clock();
+    if (entry.blockedUntil <= now) entry.blockIsStored = false;
+    entry.blockedUntil = now + blockedMs;
+  }
+
+  /** Sends Redis what it is owed for this counter, unless its server is still down. */
+  writeBack({ quota: { budget }, key }: Claim): void {
+    const { local, outbox, clock } = this.parts;
+    const entry = this.entries.get(budget, key);
+    if (!entry || (!entry.debt && entry.blockIsStored)) return;
+    const { quota, debt } = entry;
+    const claim = { quota, key };
+    // Debts stay in one piece while an earlier one of the counter is still not accepted.
+    if (outbox.has(claim)) return;
+    const { remaining, blockedMs } = local.apply(claim, { verb: 'peek' })!;
+    // What has left the local counter has left the window, and is owed no more.
+    const cost = Math.min(debt?.units ?? 0, quota.capacity - remaining);
+    if (debt) {
+      const owed = { key, quota: { ...quota, cost, need: cost, held: Math.min(debt.held, cost) } };
+      const ageMs = budget.kind === 's' ? Math.max(0, clock() - entry.chargedAt) : 0;
+      debt.delivery =
+        cost > 0 ? this.send(owed, { verb: 'charge', ageMs }) : Promise.resolve(undefined);
+      if (!debt.delivery) return;
+      entry.debt = undefined;
+    }
+    if (blockedMs > 0 && !entry.blockIsStored) {
+      entry.blockIsStored = this.send(claim, { verb: 'block', ms: blockedMs }) !== undefined;
+    }
+  }
+
+  /** Drops the local counter, unless it holds something that Redis has yet to get. */
+  release(claim: Claim): void {
+    const entry = this.entryOf(claim);
+    if (!entry) return;
+    const owesBlock = !entry.blockIsStored && entry.blockedUntil > this.parts.clock();
+    if (!entry.debt?.units && !owesBlock) this.discard(claim);
+  }
+
+  /** Drops the local counter with all that it owes. */
+  discard(claim: Claim): void {
+    this.entries.delete(claim.quota.budget, claim.key);
+    this.parts.local.apply(claim, { verb: 'reset' });
+  }
+
+  *claims(): Generator<Claim> {
+    for (const [key, { quota }] of this.entries.entries()) yield { quota, key };
+  }
+
+  clear(): void {
+    this.entries.clear();
+  }
+
+  private send(claim: Claim, change: Change): Delivery | undefined {
+    const answer = this.parts.remote.apply(claim, change);
+    return answer === NOT_RUN ? undefined : this.parts.outbox.post(claim, change, answer);
+  }
+
+  private entryOf({ quota, key }: Claim): Entry | undefined {
+    return this.entries.get(quota.budget, key);
+  }
+}

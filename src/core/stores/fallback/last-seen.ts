@@ -1,0 +1,94 @@
+import type { Claim } from '../../model/claim.js';
+import {
+  type Clock,
+  type CounterState,
+  delayOf,
+  type LocalStore,
+  NO_CHARGE,
+} from '../../model/store.js';
+import { EvictionPriority, KeyTable, type TableEntry } from '../key-table.js';
+
+const MAX_KEYS = 100_000;
+
+/** What Redis last said of one counter. All times are by the limiter's clock. */
+class Entry implements TableEntry {
+  used = 0;
+  /** The latest time at which any of `used` can have been spent. */
+  spentAt = 0;
+  /** The time at which the first of `used` is free again. */
+  resetAt = 0;
+  /** The time at which all of `used` is free again. */
+  drainedAt = 0;
+  blockedUntil = 0;
+  priority = EvictionPriority.active;
+
+  priorityAt(now: number): number {
+    if (this.blockedUntil > now) return EvictionPriority.blocked;
+    return this.drainedAt > now ? this.priority : EvictionPriority.expired;
+  }
+}
+
+/** Remembers the counters that Redis showed blocked or at least half spent, for the next outage. */
+export class LastSeen {
+  private readonly entries: KeyTable<Entry>;
+
+  constructor(private readonly clock: Clock) {
+    this.entries = new KeyTable(MAX_KEYS, EvictionPriority.blocked, clock);
+  }
+
+  observe(claim: Claim, state: CounterState): void {
+    const { budget, capacity, max } = claim.quota;
+    // Slots are freed at any moment, so their count says nothing about a later time.
+    const used = budget.leased ? 0 : capacity - state.remaining;
+    if ((used === 0 || 2 * used < capacity) && state.blockedMs === 0) {
+      if (this.entries.size > 0) this.entries.delete(budget, claim.key);
+      return;
+    }
+    const now = this.clock();
+    const entry = this.entryOf(claim, now);
+    if (!entry) return;
+    const rose = used > entry.used || state.chargeId !== NO_CHARGE;
+    if (rose || budget.kind !== 's') entry.spentAt = now;
+    entry.used = used;
+    entry.resetAt = now + state.resetMs;
+    if (budget.kind === 's') entry.drainedAt = entry.spentAt + budget.window.ms;
+    else if (budget.kind === 't') entry.drainedAt = now + (used * budget.window.ms) / (max || 1);
+    else entry.drainedAt = entry.resetAt;
+    entry.blockedUntil = state.blockedMs && now + state.blockedMs;
+    if (delayOf(state) > 0) entry.priority = EvictionPriority.refused;
+    else entry.priority = used < capacity ? EvictionPriority.active : EvictionPriority.exhausted;
+  }
+
+  /** Gives the claim's empty counter in `local` the count and the block that were last seen. */
+  seed(local: LocalStore, { quota, key }: Claim): void {
+    const entry = this.entries.get(quota.budget, key);
+    if (!entry) return;
+    const now = this.clock();
+    const { kind, window } = quota.budget;
+    const charge = (cost: number, spentAt: number): void => {
+      const claim = { key, quota: { ...quota, cost, need: cost, held: 0 } };
+      local.apply(claim, { verb: 'charge', ageMs: Math.max(0, now - spentAt) });
+    };
+    if (entry.used > 0 && entry.drainedAt > now) {
+      // Of a log, only the time of the oldest unit is known. The others count as the newest.
+      const oldest = kind === 's' ? 1 : 0;
+      if (oldest) charge(oldest, entry.resetAt - window.ms);
+      charge(entry.used - oldest, kind === 'f' ? now : entry.spentAt);
+    }
+    if (entry.blockedUntil > now) {
+      local.apply({ quota, key }, { verb: 'block', ms: entry.blockedUntil - now });
+    }
+  }
+
+  clear(): void {
+    this.entries.clear();
+  }
+
+  private entryOf({ quota, key }: Claim, now: number): Entry | undefined {
+    let entry = this.entries.get(quota.budget, key);
+    if (!entry && this.entries.reserve(1, now)) {
+      this.entries.add(quota.budget, key, (entry = new Entry()));
+    }
+    return entry;
+  }
+}

@@ -1,0 +1,103 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { detached } from '../../detached.js';
+import type { Claim } from '../../model/claim.js';
+import { type LateOutcome, type RemoteStore } from '../../model/remote-store.js';
+import { type Clock, type CounterState, type MaybePromise, NO_CHARGE } from '../../model/store.js';
+import type { Journal } from './journal.js';
+import type { Delivery, DeliveryListener, Outbox } from './outbox.js';
+
+/** Counters are written back this many at a time, so that calls get their turn in between. */
+const COUNTERS_PER_ROUND = 1000;
+const RETRY_MS = 1000;
+
+export interface WriteBackParts {
+  readonly remote: RemoteStore;
+  readonly journal: Journal;
+  readonly outbox: Outbox;
+  readonly clock: Clock;
+  readonly onDelivery: DeliveryListener;
+}
+
+/** Brings Redis up to date with what happened while it did not answer. */
+export class WriteBack {
+  private running: Promise<void> | undefined;
+  private startedAt = 0;
+
+  constructor(private readonly parts: WriteBackParts) {
+    parts.remote.onRecovery(() => void this.all());
+  }
+
+  get isDue(): boolean {
+    return this.parts.journal.size > 0 || this.parts.outbox.size > 0;
+  }
+
+  /** Call before any operation on this counter, so that Redis hears of the outage first. */
+  counter(claim: Claim): void {
+    this.parts.outbox.resend(claim);
+    this.parts.journal.writeBack(claim);
+  }
+
+  /** Resolves when every counter has been tried once. */
+  async all(): Promise<void> {
+    while (this.running) await this.running;
+    if (!this.isDue) return;
+    this.startedAt = performance.now();
+    this.running = detached(() => this.run()).finally(() => (this.running = undefined));
+    await this.running;
+  }
+
+  /** Call when Redis has answered. Not every failure is an outage that ends in a recovery. */
+  retry(): void {
+    if (!this.running && performance.now() - this.startedAt > RETRY_MS) void this.all();
+  }
+
+  /**
+   * For an admitted claim whose question Redis did not answer in time. A late reply that charged it
+   * is the receipt. If Redis certainly did not charge it, the charge is sent now.
+   */
+  async adopt(claim: Claim, index: number, pending: MaybePromise<LateOutcome>): Delivery {
+    const { outbox, clock, onDelivery } = this.parts;
+    const admittedAt = clock();
+    const outcome = await pending;
+    if (outcome === 'unknown') return undefined;
+    const receipt = receiptIn(outcome, index);
+    const charge = { verb: 'charge', ageMs: Math.max(0, clock() - admittedAt) } as const;
+    if (!receipt) return outbox.post(claim, charge);
+    onDelivery(claim, charge, receipt);
+    return receipt;
+  }
+
+  /** For a claim that must not stay charged, should a late reply show that it is. */
+  async refundLate(claim: Claim, index: number, pending: MaybePromise<LateOutcome>): Promise<void> {
+    const receipt = receiptIn(await pending, index);
+    if (receipt) await this.parts.outbox.post(claim, { verb: 'amend', receipt, final: 0 });
+  }
+
+  /** Corrects a charge once Redis has it. If it never gets it, a rise is charged on its own. */
+  async amend({ quota, key }: Claim, delivery: Delivery | undefined, final: number): Promise<void> {
+    const { outbox } = this.parts;
+    const receipt = await delivery;
+    const cost = final - quota.cost;
+    if (receipt) await outbox.post({ quota, key }, { verb: 'amend', receipt, final });
+    else if (cost > 0) {
+      const rise = { key, quota: { ...quota, cost, need: cost, held: 0 } };
+      await outbox.post(rise, { verb: 'charge', ageMs: 0 });
+    }
+  }
+
+  private async run(): Promise<void> {
+    const { remote, journal, outbox } = this.parts;
+    let count = 0;
+    for (const claims of [outbox.claims(), journal.claims()]) {
+      for (const claim of claims) {
+        this.counter(claim);
+        if (++count % COUNTERS_PER_ROUND === 0) await Promise.all([remote.flush(), nextTurn()]);
+      }
+    }
+  }
+}
+
+function receiptIn(outcome: LateOutcome, index: number): CounterState | undefined {
+  const state = typeof outcome === 'string' ? undefined : outcome[index];
+  return state?.chargeId === NO_CHARGE ? undefined : state;
+}

@@ -1,0 +1,31 @@
+import type { Claim } from '../../model/claim.js';
+import type { CounterState } from '../../model/store.js';
+
+/** Units that were charged ahead in one operation. */
+export class Fetch {
+  /** The store has not answered yet. */
+  pending = true;
+  /** It is undefined until the store has granted the units. */
+  receipt: CounterState | undefined = undefined;
+  /** The units that calls may still take. */
+  free = 0;
+  /** The granted units that no admitted call has got, including those that a call holds for now. */
+  unspent = 0;
+  /** The time from asking for which the units may be spent. */
+  lifeMs = 0;
+  /** Its free units have gone back, or will as soon as they arrive. */
+  closed = false;
+  timer: NodeJS.Timeout | undefined = undefined;
+  private readonly askedAtMonotonic = performance.now();
+
+  /** `askedAt` is by the limiter's clock. */
+  constructor(
+    readonly claim: Claim,
+    readonly askedAt: number,
+  ) {}
+
+  /** The real time since the units were asked for. */
+  get elapsedMs(): number {
+    return performance.now() - this.askedAtMonotonic;
+  }
+}
