@@ -1,7 +1,7 @@
 /**
- * Finds every span of one window in which a key was admitted more than `max` times.
+ * Finds every span of one window in which a key was admitted more than `max` units.
  *
- * An admission is `{ key, askedAt, answeredAt }`, in milliseconds. Redis charged it at some moment
+ * An admission is `{ key, askedAt, answeredAt, cost? }`, in milliseconds. Redis charged it at some moment
  * between those two, so it counts for a span only if both lie within: a report is never a false alarm.
  * Spans that overlap one of `excused`, each `{ from, to }`, are left out.
  */
@@ -19,7 +19,7 @@ export function findViolations(admissions, { max, windowMs }, excused = []) {
       if (excused.some((span) => span.from < end && span.to >= from)) continue;
       let count = 0;
       for (let i = first; i < list.length && list[i].askedAt < end; i++) {
-        if (list[i].answeredAt < end) count++;
+        if (list[i].answeredAt < end) count += list[i].cost ?? 1;
       }
       if (count === max) fullSpans++;
       if (count > max) violations.push({ key, from, count });

@@ -4,10 +4,9 @@ import { afterTest, fakeClock } from '../../support/apps.js';
 import { describeWithRedis, useRedis } from '../../support/redis.js';
 import { RATES, startLimiter } from '../../stores/scenario.js';
 
+import { passed, times } from './support.js';
+
 const limit = { name: 'api', key: 'alice', max: 2, window: '1m' };
-const times = <T>(count: number, call: (i: number) => Promise<T>) =>
-  Promise.all(Array.from({ length: count }, (_, i) => call(i)));
-const passed = (decisions: { allowed: boolean }[]) => decisions.filter((d) => d.allowed).length;
 
 describeWithRedis('the fast path', () => {
   const redis = useRedis();
@@ -56,7 +55,7 @@ describeWithRedis('the fast path', () => {
 
   it('merges like calls that have several rules', async () => {
     const { limiter } = await start();
-    const limits = [{ key: 'all', max: 10, window: '1h', cost: 3 }, limit];
+    const limits = [{ name: 'hourly', key: 'all', max: 10, window: '1h', cost: 3 }, limit];
     const calls = await scriptCalls(async () => {
       const decisions = await times(100, () => limiter.consume(limits));
       expect(passed(decisions)).toBe(2);
@@ -78,6 +77,16 @@ describeWithRedis('the fast path', () => {
     });
     // None, unless the machine is so slow that the refusal grows old.
     expect(calls.length).toBeLessThanOrEqual(Math.floor((performance.now() - startedAt) / 450));
+  });
+
+  it('repeats a refusal for a rule whose options are written anew in each call', async () => {
+    const { limiter } = await start();
+    const consume = () => limiter.consume({ ...limit, message: { error: 'Slow down.' } });
+    await times(3, consume);
+    const calls = await scriptCalls(async () => {
+      for (let i = 0; i < 100; i++) expect((await consume()).allowed).toBe(false);
+    });
+    expect(calls.length).toBeLessThanOrEqual(1);
   });
 
   it('asks Redis again for a smaller cost, a higher max or a slot', async () => {

@@ -1,0 +1,44 @@
+import { once } from 'node:events';
+import { connect, createServer } from 'node:net';
+import { afterTest } from '../../support/apps.js';
+import { HOST } from '../../support/redis.js';
+
+export const times = <T>(count: number, call: (i: number) => Promise<T>) =>
+  Promise.all(Array.from({ length: count }, (_, i) => call(i)));
+
+export const passed = (decisions: { allowed: boolean }[]) =>
+  decisions.filter(({ allowed }) => allowed).length;
+
+/** A proxy that lets requests through to Redis, and can hold its replies back. */
+export async function startSlowLink(port: number) {
+  const upstreams = new Set<ReturnType<typeof connect>>();
+  const link = {
+    url: '',
+    /** The script calls that have named a counter. */
+    counterCalls: 0,
+    hold: () => upstreams.forEach((socket) => socket.pause()),
+    release: () => upstreams.forEach((socket) => socket.resume()),
+  };
+  const server = createServer({ noDelay: true }, (client) => {
+    const upstream = connect({ port, host: HOST, noDelay: true });
+    upstreams.add(upstream);
+    const cut = () => [client, upstream].forEach((socket) => socket.destroy());
+    for (const socket of [client, upstream]) socket.on('error', cut).on('close', cut);
+    upstream.on('data', (chunk) => client.write(chunk));
+    client.on('data', (chunk) => {
+      const commands = chunk
+        .toString('latin1')
+        .split(/\r\neval(?:sha)?\r\n/i)
+        .slice(1);
+      link.counterCalls += commands.filter((text) => /\{\w+\}:\w+:/.test(text)).length;
+      upstream.write(chunk);
+    });
+  });
+  await once(server.listen(0, HOST), 'listening');
+  link.url = `redis://${HOST}:${(server.address() as any).port}`;
+  afterTest(() => {
+    upstreams.forEach((socket) => socket.destroy());
+    server.close();
+  });
+  return link;
+}
