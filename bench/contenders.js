@@ -8,6 +8,7 @@ import { MemoryStore } from 'express-rate-limit';
 import { Cluster, Redis } from 'ioredis';
 import { RedisStore } from 'rate-limit-redis';
 import flexible from 'rate-limiter-flexible';
+import { RateLimitAdminModule } from '../dist/esm/admin/index.js';
 import { RateLimit, RateLimiter, RateLimitModule } from '../dist/esm/index.js';
 
 export function connect({ url, seeds }, pipelined = false) {
@@ -41,15 +42,44 @@ async function ours(settings) {
     async send(key) {
       return key;
     }
+    async declared(key) {
+      return key;
+    }
+    async limits(key) {
+      return key;
+    }
   }
   decorate(Partner, 'send', RateLimit({ key: '#key', max, window }));
+  const plan = [
+    { max, window },
+    { max, window: 2 * window },
+  ];
+  decorate(Partner, 'declared', RateLimit(...plan.map((limit) => ({ key: '#key', ...limit }))));
+  decorate(Partner, 'limits', RateLimit({ name: 'plan', key: '#key', limits: () => plan }));
   // Under this clock every call finds an entry to expire, in a log that stays full.
   let calls = 0;
   const clock =
     callsPerWindow && (() => 2e12 + Math.floor(calls / keys) * (window / callsPerWindow));
-  const more = { prefix: settings.id, clock, ...(keys > 500_000 && { maxMemoryKeys: 2 * keys }) };
+  const more = {
+    prefix: settings.id,
+    clock,
+    ...settings.options,
+    ...(keys > 500_000 && { maxMemoryKeys: 2 * keys }),
+  };
   class App {}
-  decorate(App, undefined, Module({ imports: [ourModule(settings, more)], providers: [Partner] }));
+  decorate(
+    App,
+    undefined,
+    Module({
+      imports: [
+        ourModule(settings, more),
+        ...(settings.statistics
+          ? [RateLimitAdminModule.register({ guards: [{ canActivate: () => false }] })]
+          : []),
+      ],
+      providers: [Partner],
+    }),
+  );
   const app = await NestFactory.createApplicationContext(App, { logger });
   const [limiter, partner] = [app.get(RateLimiter), app.get(Partner)];
   const settled = async (limit, cost) => {
@@ -72,7 +102,11 @@ async function ours(settings) {
     wait: (key) => limiter.consume({ name: 'a', key, max, window, wait: '5s' }),
     queue: (key) => settled({ name: 'a', key, max: 16, algorithm: 'concurrency', wait: '5s' }),
     shadow: (key) => limiter.consume({ name: 'a', key, max, window, shadow: true }),
+    period: (key) =>
+      limiter.consume({ name: 'a', key, max, period: 'month', timeZone: 'Europe/Berlin' }),
     provider: (key) => partner.send(key),
+    declared: (key) => partner.declared(key),
+    limits: (key) => partner.limits(key),
   };
   if (settings.overrides) {
     await paths.plain('first');
@@ -81,7 +115,9 @@ async function ours(settings) {
   }
   return {
     call: paths[path ?? (rules === 3 ? 'three' : clock ? 'ticking' : 'plain')],
-    allowed: path === 'provider' ? Boolean : (decision) => decision.allowed && !decision.degraded,
+    allowed: ['provider', 'declared', 'limits'].includes(path)
+      ? Boolean
+      : (decision) => decision.allowed && !decision.degraded,
   };
 }
 

@@ -1,34 +1,28 @@
-// Usage: node bench/run.js [--rounds N] [--all] [--chart file.svg] [part of a workload's name …]
+// Usage: node bench/run.js [--rounds N] [--all]  [part of a workload's name …]
 // Every contender keeps running in a process of its own, and they take turns for short rounds.
-// A ratio is the median of the per-round ratios, which cancels the drift of the machine.
 import { fork, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
-import { writeFileSync } from 'node:fs';
+
 import { cpus } from 'node:os';
 import { parseArgs } from 'node:util';
-import { HOST, RedisProcess, startCluster } from '../scripts/redis-process.js';
+import { HOST, RedisProcess, startCluster, startOneNodeCluster } from '../scripts/redis-process.js';
 import { findRedisServer } from '../scripts/redis-servers.js';
-import { drawChart } from './chart.js';
+
 import { load } from './load.js';
+import { report } from './report.js';
 import { WORKLOADS } from './workloads.js';
 
-const [WARM_UP_MS, ROUND_MS] = [400, 130];
-/** The machine's speed drifts within seconds, so rounds are many. Those of wrk take a second. */
-const ROUNDS = { 'caller.js': 21, 'server.js': 11, 'boot.js': 11 };
+const WARM_UP_MS = 400;
 const { values, positionals } = parseArgs({
   allowPositionals: true,
   options: {
     rounds: { type: 'string' },
     all: { type: 'boolean' },
-    chart: { type: 'string' },
   },
 });
 const redisServer = findRedisServer();
 if (!redisServer) throw new Error('The benchmark needs redis-server or micromamba on PATH.');
 const hasWrk = !spawnSync('wrk', ['-v']).error;
-
-const bars = [];
-const median = (numbers) => numbers.toSorted((a, b) => a - b)[numbers.length >> 1];
 
 async function start(program, settings, stops) {
   const child = fork(new URL(program, import.meta.url), [JSON.stringify(settings)]);
@@ -46,29 +40,41 @@ async function startStore(store, stops) {
     stops.push(stop);
     return { servers: masters, address: { seeds } };
   }
-  const server = await RedisProcess.start(redisServer);
+  const server =
+    store === 'one-node cluster'
+      ? await startOneNodeCluster(redisServer)
+      : await RedisProcess.start(redisServer);
   stops.push(() => server.stop());
   const { port } =
     store === 'delayed' ? await start('delay.js', { port: server.port }, stops) : server;
   return { servers: [server], address: { url: `redis://${HOST}:${port}` } };
 }
 
-async function cpuSeconds(servers) {
-  const reports = await Promise.all(servers.map(({ admin }) => admin.info('cpu')));
-  const times = [...reports.join('\n').matchAll(/^used_cpu_(?:sys|user):([\d.]+)/gm)];
-  return times.reduce((sum, [, seconds]) => sum + Number(seconds), 0);
+/** The microseconds that these servers have spent so far: in all, and in scripts. */
+async function redisTimes(servers) {
+  const sections = servers.flatMap(({ admin }) => [admin.info('cpu'), admin.info('commandstats')]);
+  const text = (await Promise.all(sections)).join('\n');
+  const sum = (pattern) =>
+    [...text.matchAll(pattern)].reduce((total, [, number]) => total + Number(number), 0);
+  return {
+    all: 1e6 * sum(/^used_cpu_(?:sys|user):([\d.]+)/gm),
+    scripts: sum(/^cmdstat_eval(?:sha)?:calls=\d+,usec=(\d+)/gm),
+  };
 }
 
-async function playRound({ process, settings }, servers, ms = ROUND_MS) {
-  const cpuBefore = await cpuSeconds(servers);
+async function playRound({ process, settings }, servers, ms = settings.roundMs) {
+  const before = await redisTimes(servers);
   let round;
   if (process.port) {
+    await process.ask('report');
     const { calls, seconds, refused, p99Ms } = await load(process.port, settings);
-    const { outages, heapMb } = await process.ask('report');
+    const { outages, heapMb, cpuUs } = await process.ask('report');
     const valid = outages === 0 && refused === (settings.flood && !settings.bare ? calls : 0);
-    round = { calls, rate: calls / seconds, p99Ms, heapMb, valid };
+    round = { calls, rate: calls / seconds, p99Ms, heapMb, processUs: cpuUs / calls, valid };
   } else round = await process.ask(ms);
-  return { ...round, cpuUs: (((await cpuSeconds(servers)) - cpuBefore) * 1e6) / round.calls };
+  const after = await redisTimes(servers);
+  const perCall = (field) => (after[field] - before[field]) / round.calls;
+  return { ...round, redisUs: perCall('all'), scriptUs: perCall('scripts') };
 }
 
 async function play({ settings: shared, ours, rivals, also }) {
@@ -85,8 +91,8 @@ async function play({ settings: shared, ours, rivals, also }) {
         rounds: [],
       });
     }
-    for (const player of players) await playRound(player, servers, WARM_UP_MS);
-    for (let round = 0; round < Number(values.rounds ?? ROUNDS[shared.program]); round++) {
+    for (const player of players) await playRound(player, servers, shared.warmUpMs ?? WARM_UP_MS);
+    for (let round = 0; round < Number(values.rounds ?? shared.rounds); round++) {
       for (const player of round % 2 ? players.toReversed() : players) {
         player.rounds.push(await playRound(player, servers));
       }
@@ -97,56 +103,11 @@ async function play({ settings: shared, ours, rivals, also }) {
   }
 }
 
-/** Only rounds in which both were answered by their store, with the right count, are compared. */
-function ratio(a, b, field) {
-  const valid = a.rounds.flatMap((round, i) =>
-    round.valid && b.rounds[i].valid ? [[round, b.rounds[i]]] : [],
-  );
-  return valid.length > a.rounds.length / 2
-    ? median(valid.map(([x, y]) => x[field] / y[field]))
-    : NaN;
-}
-
-function report({ name, ours, rivals, also, must, cpu }, players) {
-  const figure = ({ rounds }, field) =>
-    median(rounds.filter(({ valid }) => valid).map((round) => round[field]));
-  const best = players
-    .filter((player) => player.name in rivals)
-    .reduce((a, b) => ((figure(b, 'rate') ?? 0) > (figure(a, 'rate') ?? 0) ? b : a));
-  const thrifty = players.filter((player) => player.settings.peer === cpu);
-  console.log(`\n${name}, against ${best.name}`);
-  for (const player of players) {
-    const isOurs = player.name in ours;
-    if (!isOurs && player !== best && !(player.name in also) && !values.all) continue;
-    const times = ratio(player, best, 'rate');
-    const target = isOurs ? (player.settings.must ?? must) : undefined;
-    if (target)
-      bars.push({
-        label: name + (player.name === 'ours' ? '' : `, ${player.name}`),
-        times,
-        target,
-      });
-    const column = (field, digits, unit, scale = 1) =>
-      `${((figure(player, field) ?? NaN) / scale).toFixed(digits).replace('NaN', '-')} ${unit}`.padStart(
-        unit.length + 9,
-      );
-    const cpuShare =
-      isOurs && cpu && Math.max(...thrifty.map((peer) => ratio(player, peer, 'cpuUs')));
-    console.log(
-      `  ${player.name.padEnd(34)}${column('rate', 1, 'k/s', 1000)}${times.toFixed(2).padStart(7)}x` +
-        `${column('p99Ms', 2, 'ms p99')}${column('cpuUs', 1, 'µs Redis')}${column('heapMb', 0, 'MB')}` +
-        (target ? `  ${times >= target ? 'reaches' : 'MISSES'} ${target}x` : '') +
-        (cpuShare ? `; ${cpuShare.toFixed(2)} of the Redis CPU of ${cpu}` : ''),
-    );
-  }
-}
-
 const version = spawnSync(redisServer, ['--version'], { encoding: 'utf8' }).stdout.match(/v=\S+/);
 console.log(`${cpus().length} x ${cpus()[0].model}, Node ${process.version}, Redis ${version}`);
 for (const workload of WORKLOADS) {
   if (positionals.length > 0 && !positionals.some((part) => workload.name.includes(part))) continue;
   if (workload.settings.program === 'server.js' && !hasWrk) {
     console.log(`\n${workload.name}: skipped, since wrk is not on PATH.`);
-  } else report(workload, await play(workload));
+  } else report(workload, await play(workload), values.all);
 }
-if (values.chart) writeFileSync(values.chart, drawChart(bars));

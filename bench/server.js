@@ -1,4 +1,5 @@
 // One Nest app in a process of its own: a single handler, limited as the settings say.
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { ThrottlerStorageRedisService } from '@nest-lab/throttler-storage-redis';
 import { ApolloDriver } from '@nestjs/apollo';
 import { Controller, Get, HttpException, Module, Param, UseGuards } from '@nestjs/common';
@@ -37,9 +38,13 @@ function limiting() {
     const canActivate = (context) => limiter.consume(keyOf(context)).then(() => true, refuse);
     return [[], [UseGuards({ canActivate })]];
   }
-  if (settings.bare) return [[], []];
+  const others = settings.yields ? [UseGuards({ canActivate: () => nextTurn(true) })] : [];
+  if (settings.bare) return [[], others];
   const rule = { name: settings.id, key, max, window: windowMs, ...settings.rule };
-  return [[ourModule(settings)], key ? [RateLimit(rule)] : []];
+  const global = settings.match
+    ? [{ ...rule, key: '$params.key', match: { method: 'GET', path: '/*' } }]
+    : [];
+  return [[ourModule(settings, { global })], key ? [RateLimit(rule)] : others];
 }
 
 class Handlers {
@@ -74,8 +79,15 @@ const adapter =
 const app = await NestFactory.create(App, adapter, { logger });
 if (transport === 'ws') app.useWebSocketAdapter(new WsAdapter(app));
 await app.listen(0, '127.0.0.1');
+let cpu = process.cpuUsage();
 process.on('message', () => {
-  process.send({ outages: health.outages, heapMb: process.memoryUsage().heapUsed / 2 ** 20 });
+  const { user, system } = process.cpuUsage(cpu);
+  cpu = process.cpuUsage();
+  process.send({
+    outages: health.outages,
+    cpuUs: user + system,
+    heapMb: process.memoryUsage().heapUsed / 2 ** 20,
+  });
   health.outages = 0;
 });
 process.send({ port: app.getHttpServer().address().port });
