@@ -56,6 +56,7 @@ export class Limiter {
       this.waitingRoom.notify(claim, units),
     );
     this.waitingRoom = new WaitingRoom({
+      store,
       clock,
       clockIsInjected: options.clockIsInjected,
       shared: options.overrideStore !== undefined,
