@@ -27,3 +27,44 @@ export function findViolations(admissions, { max, windowMs }, excused = []) {
   }
   return { violations, fullSpans };
 }
+
+/**
+ * Finds every refusal that the admissions before it do not explain.
+ *
+ * All that may still have counted when a call was refused is added up, so a report is never a false
+ * alarm. `lateMs` is how much longer than a window a unit may count, and `heldUnits` is what
+ * processes may have taken ahead. Refusals within one of `excused` are left out.
+ */
+export function findUnderAdmissions(calls, { max, windowMs, lateMs, heldUnits = 0 }, excused = []) {
+  const admitted = calls.filter(({ allowed }) => allowed);
+  const isExcused = ({ askedAt, answeredAt }) =>
+    excused.some(({ from, to }) => from <= answeredAt && askedAt <= to);
+  const unexplained = [];
+  const checked = new Set();
+  for (const call of calls) {
+    const { key, askedAt, answeredAt, cost = 1 } = call;
+    const id = `${key} ${askedAt} ${answeredAt} ${cost}`;
+    if (call.allowed || call.degraded || checked.has(id) || isExcused(call)) continue;
+    checked.add(id);
+    let count = 0;
+    for (const each of admitted) {
+      const counts = each.askedAt <= answeredAt && each.answeredAt + windowMs + lateMs >= askedAt;
+      if (counts && each.key === key) count += each.cost ?? 1;
+    }
+    if (count + heldUnits + cost <= max) unexplained.push({ key, askedAt, count });
+  }
+  return { unexplained, checked: checked.size };
+}
+
+/**
+ * Compares what Redis holds for a key with its calls, each `{ reserved, final }`. It returns what is
+ * wrong, if anything. Where replies were lost, a call may be missing or may have kept its reserve.
+ */
+export function checkTotal(calls, used, { repliesWereLost }) {
+  const sum = (read) => calls.reduce((total, call) => total + read(call), 0);
+  const expected = sum(({ final }) => final);
+  const most = repliesWereLost ? sum(({ reserved, final }) => Math.max(reserved, final)) : expected;
+  if (used > most) return `charged twice: Redis holds ${used} units of at most ${most}`;
+  if (used < expected && !repliesWereLost)
+    return `forgotten: Redis holds ${used} units of ${expected}`;
+}

@@ -1,4 +1,4 @@
-import { findViolations } from './checker.js';
+import { checkTotal, findUnderAdmissions, findViolations } from './checker.js';
 
 const at = (askedAt: number, tookMs = 0, key = 'a') => ({
   key,
@@ -22,4 +22,31 @@ describe('the soak checker', () => {
     const admissions = [0, 1, 2, 500, 501, 502].map((time) => at(time));
     expect(check(admissions, [{ from: 50, to: 60 }])).toMatchObject([{ from: 500 }]);
   });
+});
+
+describe('the check for under-admission', () => {
+  const admitted = [0, 50].map((time) => ({ ...at(time), allowed: true }));
+  const unexplained = (refusedAt: number, more = {}) =>
+    findUnderAdmissions([...admitted, at(refusedAt)], { max: 2, windowMs: 100, lateMs: 0, ...more })
+      .unexplained;
+
+  it('reports a refusal while there was room', () => {
+    expect(unexplained(101)).toEqual([{ key: 'a', askedAt: 101, count: 1 }]);
+  });
+
+  it('accepts one by a full window, by late units or by units taken ahead', () => {
+    expect([
+      unexplained(99),
+      unexplained(101, { lateMs: 1 }),
+      unexplained(101, { heldUnits: 1 }),
+    ]).toEqual([[], [], []]);
+  });
+});
+
+it('tells a charge that counts twice, and one that is forgotten', () => {
+  const calls = [{ reserved: 10, final: 4 }];
+  const verdicts = (repliesWereLost: boolean) =>
+    [0, 4, 10, 14].map((used) => checkTotal(calls, used, { repliesWereLost })?.split(':')[0]);
+  expect(verdicts(false)).toEqual(['forgotten', undefined, 'charged twice', 'charged twice']);
+  expect(verdicts(true)).toEqual([undefined, undefined, undefined, 'charged twice']);
 });
