@@ -19,6 +19,8 @@ export interface SharedData {
   readonly context: RedisContext;
   /** Lists the Redis servers that take no decisions now. */
   outages(): Outage[];
+  /** As `outages`, after asking every server. */
+  checkHealth(): Promise<Outage[]>;
   shardsDown(): string[];
   /**
    * Runs Lua at most once, with the app's key for `name` as `KEYS[1]`, followed by that key with
@@ -99,6 +101,7 @@ function sharedDataOf({ overrideStore, context }: OpenRedis): SharedData {
     overrideStore,
     context,
     outages: () => context.outages(),
+    checkHealth: () => Promise.resolve(context.outages()),
     shardsDown: () => context.outages().map(({ shard }) => shard),
     run(lua, name, suffixes, args) {
       const keys = ['', ...suffixes].map((suffix) => context.layout.shared(name) + suffix);
