@@ -11,6 +11,7 @@ import {
 } from '../core/input/parse.js';
 import {
   type FailureMode,
+  type HeadersFunction,
   parseFailureMode,
   parseMessage,
   type RefusalMessage,
@@ -21,11 +22,7 @@ import type { RedisSource } from '../redis/client/connection.js';
 import { ModuleSkip, parseClientAddress } from './rules/module-sources.js';
 import type { ContextReader } from './rules/readers.js';
 import type { AddressReader } from './transports/client-address.js';
-import type {
-  HeadersFunction,
-  RateLimitMessage,
-  RateLimitRule,
-} from './rules/rule-options.js';
+import type { RateLimitRule } from './rules/rule-options.js';
 
 export interface RateLimitModuleOptions {
   /**
@@ -52,7 +49,7 @@ export interface RateLimitModuleOptions {
    */
   clientAddress?: string | ContextReader<unknown>;
   /** Which rate-limit headers responses carry, or a function that gives them. Default `'x-ratelimit'`. */
-  headers?: 'x-ratelimit' | 'ietf' | 'both' | false | HeadersFunction;
+  headers?: 'x-ratelimit' | 'ietf' | 'both' | false | HeadersFunction<ExecutionContext>;
   /** `false` makes every call ask Redis, even for a busy key with a large `max`. Default `true`. */
   prefetch?: boolean | string;
   /** While Redis does not answer: count in each process (default), admit all, or answer 503. */
@@ -68,7 +65,7 @@ export interface RateLimitModuleOptions {
   /** `false` admits every call and opens no connection. Rules are still checked at boot. */
   enabled?: boolean | string;
   /** The `message` of a refusal (text) or its whole body (an object), or a function that gives one. */
-  message?: RateLimitMessage;
+  message?: RefusalMessage<ExecutionContext>;
   /** IPv6 addresses that share this many leading bits are one client. Default 64. */
   ipv6Prefix?: number | string;
 }

@@ -1,5 +1,6 @@
 import ipaddr from 'ipaddr.js';
 import { LRUCache } from 'lru-cache';
+import { parseAddress } from './address.js';
 import { quote, RateLimitConfigError } from './errors.js';
 
 type Address = ipaddr.IPv4 | ipaddr.IPv6;
@@ -46,14 +47,15 @@ export class Networks {
       .map(parseNetwork);
   }
 
+  /** `text` is a client address as a request spells it. A malformed one is in no network. */
   includes(text: string): boolean {
     let answer = this.answers.get(text);
     if (answer === undefined) {
-      const address = isAddress(text) ? ipaddr.process(text) : undefined;
+      const address = parseAddress(text);
       answer = this.networks.some(
         ([base, length]) => address?.kind() === base.kind() && address.match(base, length),
       );
-      this.answers.set(text, answer);
+      if (address) this.answers.set(text, answer);
     }
     return answer;
   }

@@ -1,9 +1,10 @@
-import { readCost } from '../../core/catalog/limit-reader.js';
+import { claimsOfLimits } from '../../core/catalog/plan-limits.js';
 import { ResolvedLimit } from '../../core/catalog/resolved-limit.js';
 import { BadInputError, messageOf, RateLimitConfigError, within } from '../../core/input/errors.js';
-import { parseUnits, toUnits } from '../../core/input/parse.js';
+import { parseMax, parseUnits, readCost, toUnits } from '../../core/input/parse.js';
+import { takesSlot } from '../../core/model/claim.js';
 import type { Reporter } from '../../core/model/events.js';
-import { encodeKey, EVERYONE, joinKeys } from '../../core/model/key.js';
+import { buildKey, EVERYONE } from '../../core/model/key.js';
 import { andThen, type MaybePromise } from '../../core/model/store.js';
 import type { Providers } from '../internals/providers.js';
 import type { ModuleSkip } from '../rules/module-sources.js';
@@ -13,11 +14,12 @@ import {
   checkProvider,
   isThenable,
   NOT_YET,
+  readSource,
   type Source,
-  Stage,
 } from '../rules/sources.js';
 import type { ClientAddresses } from '../transports/client-address.js';
 import { UndecidedException } from '../transports/exceptions.js';
+import { Exemptions } from './exemptions.js';
 
 export { isThenable };
 
@@ -30,6 +32,13 @@ const [SKIP, LIMITS, MAX, COST, KEY] = [0, 1, 2, 3, 4];
 /** Whether a global rule's `match` covers the HTTP method of this call. */
 function coversMethod({ parsed: { methods } }: BoundRule, { context }: CallContext): boolean {
   return methods?.has(context.getArgByIndex<{ method: string }>(0).method) ?? true;
+}
+
+function limitsOf({ rule }: BoundRule, values: readonly unknown[], key: string, cost: number): ResolvedLimit[] {
+  const max = values[MAX];
+  if (!rule.settings.hasLimits) return [new ResolvedLimit(rule.quota(parseMax(max), cost), key)];
+  const defaultMax = max === undefined || max === null ? undefined : parseMax(max);
+  return claimsOfLimits(rule, values[LIMITS], key, defaultMax, cost);
 }
 
 /** Joins the claims of a stage. The rules of one decorator are postponed together. */
@@ -50,11 +59,15 @@ function collect(
 
 /** Reads from a call what its rules claim. It makes no promise unless a source gives one. */
 export class ClaimReader {
+  private readonly exemptions: Exemptions | undefined;
+
   constructor(
     private readonly addresses: ClientAddresses,
     private readonly reporter: Reporter,
     private readonly skip?: ModuleSkip,
-  ) {}
+  ) {
+    this.exemptions = skip && new Exemptions(skip, addresses, reporter);
+  }
 
   /** Whether the module's `skip` can make any rule wait for the guards. */
   get postponesAll(): boolean {
@@ -76,8 +89,8 @@ export class ClaimReader {
     call: CallContext,
     postponed?: BoundRule[],
   ): MaybePromise<ResolvedLimit[]> {
-    if (!this.skip) return this.readRules(rules, call, postponed);
-    return andThen(this.isExempt(call, postponed !== undefined), (exempt) => {
+    if (!this.exemptions) return this.readRules(rules, call, postponed);
+    return andThen(this.exemptions.ask(call, postponed !== undefined), (exempt) => {
       if (exempt === NOT_YET) postponed!.push(...rules);
       return exempt === false ? this.readRules(rules, call, postponed) : [];
     });
@@ -88,11 +101,10 @@ export class ClaimReader {
    * since the guard's answer stands: a key that cannot be read is the address, and a cost is 1.
    */
   async readTurnedAway(rules: readonly BoundRule[], call: CallContext): Promise<ResolvedLimit[]> {
-    if (await this.isSurelyExempt(call, false)) return [];
+    if (await this.exemptions?.isSure(call, false)) return [];
     const found = rules.map(async (bound) => {
       const values = await this.readWhatExists(bound, call, () => true);
-      values[COST] = toUnits(values[COST], 1) ?? 1;
-      return this.tryResolve(bound, values, call);
+      return this.tryResolve(bound, values, toUnits(values[COST], 1) ?? 1, call);
     });
     return (await Promise.all(found)).flat();
   }
@@ -102,12 +114,11 @@ export class ClaimReader {
    * yet. What cannot be told without the body is taken at its strictest.
    */
   async deposit(bound: BoundRule, call: CallContext): Promise<ResolvedLimit | undefined> {
-    if (await this.isSurelyExempt(call, true)) return undefined;
-    const { key } = bound.parsed;
-    const values = await this.readWhatExists(bound, call, (source) => !source.readsBody && !key.includes(source));
+    if (await this.exemptions?.isSure(call, true)) return undefined;
+    const isKnown = (source: Source): boolean => !source.readsBody && !bound.parsed.key.includes(source);
+    const values = await this.readWhatExists(bound, call, isKnown);
     values[MAX] ??= 1;
-    values[COST] = 1;
-    return this.tryResolve(bound, values, call)[0];
+    return this.tryResolve(bound, values, 1, call)[0];
   }
 
   private readRules(
@@ -142,7 +153,7 @@ export class ClaimReader {
     values: unknown[],
   ): MaybePromise<unknown[]> {
     while (values.length < sources.length && values[SKIP] !== true && values.at(-1) !== NOT_YET) {
-      const value = this.readSource(sources[values.length]!, call, early);
+      const value = readSource(sources[values.length]!, call, this.addresses, early);
       if (isThenable(value)) {
         return Promise.resolve(value).then((resolved) =>
           this.readValues(sources, call, early, [...values, resolved]),
@@ -153,10 +164,6 @@ export class ClaimReader {
     return values;
   }
 
-  private readSource(source: Source, call: CallContext, early: boolean): unknown {
-    return early && source.readEarly ? source.readEarly(call) : source.read(call, this.addresses);
-  }
-
   /** Reads the sources that are `wanted`. The others, and those that fail, give undefined. */
   private async readWhatExists(
     { parsed }: BoundRule,
@@ -165,7 +172,7 @@ export class ClaimReader {
   ): Promise<unknown[]> {
     const results = await Promise.allSettled(
       parsed.sources.map(async (source) =>
-        wanted(source) ? await this.readSource(source, call, false) : undefined,
+        wanted(source) ? await readSource(source, call, this.addresses, false) : undefined,
       ),
     );
     return results.map((result) => (result.status === 'fulfilled' ? result.value : undefined));
@@ -174,35 +181,45 @@ export class ClaimReader {
   private resolve(bound: BoundRule, values: readonly unknown[], call: CallContext): RuleClaims {
     if (values[SKIP] === true) return [];
     if (values.at(-1) === NOT_YET) return NOT_YET;
-    const key = this.keyOf(bound, values, call);
-    const quota = bound.rule.quota(parseUnits('max', values[MAX], 0), readCost(values[COST], 1));
-    return [new ResolvedLimit(quota, key)];
+    const key = this.keyOf(bound, values, call, true);
+    // A bad cost is the client's mistake, unless it comes from the app's own data.
+    const cost = bound.parsed.sources[COST]!.token
+      ? parseUnits('cost', values[COST], 1)
+      : readCost(values[COST], 1);
+    return limitsOf(bound, values, key, cost);
   }
 
   /** Resolves a rule for a call that may lack what the rule needs, and gives nothing if it does. */
-  private tryResolve(bound: BoundRule, values: unknown[], call: CallContext): ResolvedLimit[] {
+  private tryResolve(
+    bound: BoundRule,
+    values: readonly unknown[],
+    cost: number,
+    call: CallContext,
+  ): ResolvedLimit[] {
     try {
       if (values[SKIP] === true || !coversMethod(bound, call)) return [];
-      const key = this.keyOf(bound, values, call, true);
-      return [new ResolvedLimit(bound.rule.quota(parseUnits('max', values[MAX], 0), 1), key)];
+      const limits = limitsOf(bound, values, this.keyOf(bound, values, call, false), cost);
+      return limits.filter((limit) => !takesSlot(limit));
     } catch {
       return [];
     }
   }
 
-  private keyOf(bound: BoundRule, values: readonly unknown[], call: CallContext, quiet = false): string {
+  private keyOf(bound: BoundRule, values: readonly unknown[], call: CallContext, warns: boolean): string {
     const { rule, parsed } = bound;
     if (parsed.key.length === 0) return this.addresses.keyOfCall(call.transport, call.context) ?? EVERYONE;
-    return joinKeys(
-      parsed.key.map(
-        (source, i) =>
-          encodeKey(values[KEY + i], rule.budget.folds[i]) ?? this.addressFor(source, bound, call, quiet),
-      ),
-    );
+    try {
+      return buildKey(rule.budget.folds, values.slice(KEY), (index) =>
+        this.addressFor(parsed.key[index]!, bound, call, warns),
+      );
+    } catch (error) {
+      if (!(error instanceof BadInputError) || !parsed.key.every(({ token }) => token)) throw error;
+      throw new RateLimitConfigError(`fromProvider gave a bad key. ${error.message}`);
+    }
   }
 
   /** Gives the client address, which takes the place of a key value that is missing. */
-  private addressFor(source: Source, { parsed }: BoundRule, call: CallContext, quiet: boolean): string {
+  private addressFor(source: Source, { parsed }: BoundRule, call: CallContext, warns: boolean): string {
     const address = this.addresses.keyOfCall(call.transport, call.context);
     const method = parsed.site!.label;
     if (address === undefined) {
@@ -211,7 +228,7 @@ export class ClaimReader {
           'use instead. Always pass a value, or leave such calls out with skip.',
       );
     }
-    if (source.part !== 'ip' && !quiet) {
+    if (source.part !== 'ip' && warns) {
       this.reporter.warnOnce(
         `missing key ${parsed.name}`,
         `Rate limit "${parsed.name}": a call of ${method} had no ${source.label}, so its client ` +
@@ -220,42 +237,6 @@ export class ClaimReader {
       );
     }
     return address;
-  }
-
-  /** Asks the module's `skip`, and keeps its answer for the later stages of the call. */
-  private isExempt(call: CallContext, early: boolean): MaybePromise<boolean | typeof NOT_YET> {
-    if (call.exempt !== undefined) return call.exempt;
-    if (!this.skip?.appliesTo(call.transport)) return false;
-    const { source } = this.skip;
-    if (early && source.stage > Stage.beforeGuards) return NOT_YET;
-    const keep = (answer: unknown): boolean | typeof NOT_YET =>
-      answer === NOT_YET ? answer : (call.exempt = answer === true);
-    const recover = (error: unknown): boolean => (call.exempt = this.skipFailed(call, error));
-    try {
-      const answer = this.readSource(source, call, early);
-      return isThenable(answer) ? Promise.resolve(answer).then(keep, recover) : keep(answer);
-    } catch (error) {
-      return recover(error);
-    }
-  }
-
-  private async isSurelyExempt(call: CallContext, early: boolean): Promise<boolean> {
-    try {
-      return (await this.isExempt(call, early)) === true;
-    } catch {
-      return false;
-    }
-  }
-
-  /** A `skip` that was written for HTTP requests must not fail the calls of other transports. */
-  private skipFailed({ transport }: CallContext, error: unknown): false {
-    if (transport.kind === 'http' || (error as Error | undefined)?.name !== 'TypeError') throw error;
-    this.reporter.warnOnce(
-      `skip ${transport.kind}`,
-      `The module's skip failed in ${transport.title}, so such calls are not exempt: ` +
-        `${JSON.stringify(messageOf(error))}. Let it check context.getType() first.`,
-    );
-    return false;
   }
 
   /** Rejects with what the caller is to see, except for a shadow rule, which never refuses. */

@@ -1,10 +1,11 @@
 import type { Declaration } from '../../core/catalog/catalog.js';
+import { claimsOfLimits, LIMIT_SETTING_NAMES } from '../../core/catalog/plan-limits.js';
 import { quote, RateLimitConfigError, within } from '../../core/input/errors.js';
-import { checkOptionNames, parseFunction, parseUnits } from '../../core/input/parse.js';
+import { checkOptionNames, parseFunction, parseMax, parseUnits } from '../../core/input/parse.js';
 import { describeShape } from '../../core/model/budget.js';
 import type { KeyFold } from '../../core/model/key.js';
-import type { Rule } from '../../core/model/rule.js';
-import { parseSettings, SETTING_NAMES, type Settings } from '../../core/model/settings.js';
+import type { Quota, Rule } from '../../core/model/rule.js';
+import { parseSettings, type PlanLimit, SETTING_NAMES, type Settings } from '../../core/model/settings.js';
 import { Match } from './match.js';
 import { ContextReader } from './readers.js';
 import type { RateLimitRule } from './rule-options.js';
@@ -21,7 +22,7 @@ import {
   Stage,
 } from './sources.js';
 
-const SOURCE_OPTIONS = ['key', 'max', 'cost', 'skip'];
+const SOURCE_OPTIONS = ['key', 'max', 'cost', 'skip', 'limits'];
 const OPTION_NAMES = [...SETTING_NAMES, ...SOURCE_OPTIONS, 'finalCost', 'match'];
 /** The options for which a function, or a text that starts with `$` or `#`, can be a plain value. */
 const FREE_FORM_OPTIONS = ['name', 'message', 'headers', 'normalize', 'count', 'finalCost'];
@@ -54,16 +55,37 @@ function parseNumberSource(value: unknown, site: Site | undefined): Source | und
   throw new RateLimitConfigError(`${quote(`$${source.label}`)} is no number. Use it as key.`);
 }
 
+/** Checks the names in a list of limits that is written in place. Its values are checked later. */
+function parseListedLimits(value: unknown): PlanLimit[] {
+  if (typeof value !== 'object' || value === null) {
+    throw new RateLimitConfigError(
+      `limits is ${quote(value)}. Give a list of limits, or a source of them such as ` +
+        "'$user.limits' or fromProvider(…).",
+    );
+  }
+  const limits = [value].flat() as PlanLimit[];
+  limits.forEach((limit, index) =>
+    within(`limits[${index}]`, () => {
+      checkOptionNames(limit, [...LIMIT_SETTING_NAMES, 'max', 'cost']);
+      checkSourcePlaces(limit, []);
+    }),
+  );
+  return limits;
+}
+
 /** A rule's options, checked against the method that it is to limit. */
 export class ParsedRule {
   /** The given or generated name. The planner tells like generated names apart. */
   name: string;
   readonly settings: Settings;
   readonly key: readonly Source[];
-  readonly max: Source | number;
+  /** It is undefined if the rule leaves `max` to its `limits`. */
+  readonly max: Source | number | undefined;
   readonly cost: Source | number;
   readonly skip: Source | undefined;
   readonly limits: Source | undefined;
+  /** The rule's `limits`, if they are written in place. */
+  readonly listed: readonly PlanLimit[] | undefined;
   readonly finalCost: RateLimitRule['finalCost'];
   readonly match: Match | undefined;
   /** The HTTP methods that `match` covers at this site. */
@@ -88,11 +110,15 @@ export class ParsedRule {
     checkSourcePlaces(options, SOURCE_OPTIONS);
     const settings = (this.settings = parseSettings(options));
     this.key = parseKeySources(options.key, site);
-    this.max = parseNumberSource(options.max, site) ?? parseUnits('max', options.max, 0);
+    const limits = parseSource(options.limits, site, 'limits');
+    this.listed = settings.hasLimits && !limits ? parseListedLimits(options.limits) : undefined;
+    this.limits = this.listed ? constantSource(this.listed) : limits;
+    const leavesMax = settings.hasLimits && options.max === undefined;
+    this.max = leavesMax ? undefined : (parseNumberSource(options.max, site) ?? parseMax(options.max));
     this.cost = parseNumberSource(options.cost, site) ?? parseUnits('cost', options.cost ?? 1, 1);
     this.skip = parseSkipSource(options.skip, site);
     this.finalCost = parseFunction('finalCost', options.finalCost);
-    const { match } = options as { match?: unknown };
+    const { match } = options;
     this.match = match === undefined ? undefined : within('match', () => new Match(match));
     this.methods = site?.routes.length ? this.match?.methodsOn(site.routes) : undefined;
     const slots = settings.algorithm === 'concurrency';
@@ -103,8 +129,9 @@ export class ParsedRule {
       typeof source === 'object' ? source : constantSource(source),
     );
     if (site) for (const source of sources) checkProvider(source, site.providers);
+    const listsSlots = this.listed?.some(({ algorithm }) => /concurrency/i.test(algorithm ?? ''));
     const earliest =
-      slots || settings.count === 'successes' ? Stage.afterGuards : Stage.beforeGuards;
+      slots || listsSlots || settings.count === 'successes' ? Stage.afterGuards : Stage.beforeGuards;
     this.sources = sources;
     this.stage = Math.max(earliest, ...sources.map(({ stage }) => stage));
     this.readsBody = sources.some(({ readsBody }) => readsBody);
@@ -135,7 +162,6 @@ export class ParsedRule {
     return {
       name,
       anonymous: settings.name === undefined && this.fixedKey !== undefined,
-      raw: options,
       settings,
       traits: {
         max: typeof max === 'number' ? max : undefined,
@@ -148,6 +174,14 @@ export class ParsedRule {
     };
   }
 
+  /** Gives the quota of each limit that is written in place, and throws if one of them is bad. */
+  listedQuotas(rule: Rule): Quota[] | undefined {
+    const { listed, max, cost } = this;
+    // A number that each call brings is taken as 1 here.
+    const known = <T>(value: Source | T): T | number => (typeof value === 'object' ? 1 : value);
+    return listed && claimsOfLimits(rule, listed, '', known(max), known(cost)).map(({ quota }) => quota);
+  }
+
   /** The name leaves out `max` and all other rules, so counters outlive changes to either. */
   private generateName(scope: string): string {
     const { settings, key, skip, match, options } = this;
@@ -158,7 +192,7 @@ export class ParsedRule {
       scope,
       keyLabel || (this.hasAddress ? 'ip' : 'all'),
       shape,
-      ...(settings.count === 'all' ? [] : [settings.count]),
+      ...(settings.count === 'all' ? [] : [typeof settings.count === 'string' ? settings.count : 'count']),
       ...(options.cost === undefined ? [] : ['cost']),
       ...(skip ? [`skip-${skip.label}`] : []),
       ...(match ? [labelOf('match', match.toString())] : []),

@@ -7,12 +7,16 @@ import { type Declared, declaredOn, prototypesOf } from './declarations.js';
 import { type BoundRule, ParsedRule } from './parsed-rule.js';
 import { Plan } from './plan.js';
 import type { RateLimitRule } from './rule-options.js';
-import type { Site } from './site.js';
+import { Site } from './site.js';
 import { checkProvider } from './sources.js';
 
 const MATCH_IS_GLOBAL =
   'match chooses the routes of a global rule. Remove it, or list the rule only under global in ' +
   'RateLimitModule.forRoot.';
+
+const DROP_IS_FOR_EVENTS =
+  'drop applies only to an event handler, one with @EventPattern. Everywhere else the caller is ' +
+  'told of a refusal. Remove drop.';
 
 function staticMax({ max }: ParsedRule): number {
   return typeof max === 'number' ? max : -1;
@@ -25,6 +29,22 @@ function separate(rules: readonly ParsedRule[]): void {
   for (const rule of own.sort((a, b) => staticMax(b) - staticMax(a))) {
     rule.name = claimName(rule.name, taken);
   }
+}
+
+function handlesEvents({ transport, method }: Site): boolean {
+  return transport.isEventHandler?.(method) ?? false;
+}
+
+/** Nobody is told of a refused event, so a rule on its handler must say what becomes of it. */
+function checkEventRule({ parsed, rule }: BoundRule): void {
+  const { name, settings, limits, max } = parsed;
+  const known = parsed.listedQuotas(rule) ?? [{ rule, max: limits ? undefined : max }];
+  const losesEvents = known.some(({ rule: { settings: { shadow, waitMs } }, max }) => !shadow && waitMs === 0 && max !== Infinity);
+  if (settings.drop || !losesEvents) return;
+  throw new RateLimitConfigError(
+    `the rule "${name}" would lose the events that it refuses. Give it a wait, such as ` +
+      "wait: '1m', to hold them until they may pass, or drop: true to throw them away.",
+  );
 }
 
 /** Adds up the module's, the class's and the method's rules into the plan of a site. */
@@ -54,7 +74,10 @@ export class Planner {
       within(`global[${index}]`, () => this.parse(rule, undefined, 'global')),
     );
     separate(this.globals);
-    this.eachGlobal((rule) => this.declareForModule(rule));
+    this.eachGlobal((rule) => {
+      this.checkDrop(rule, []);
+      this.declareForModule(rule);
+    });
   }
 
   /** Gives undefined if no rule applies. */
@@ -65,10 +88,9 @@ export class Planner {
     const global = root && site.transport.takesGlobalRules ? this.globals : [];
     if (levels.length === 0 && global.length === 0 && !site.declared) return undefined;
     return within(site.label, () => {
-      const scope = `${this.classNames.of(site.type)}.${site.name}`;
       const layers = [...levels, ...(site.declared ? [site.declared] : [])].map((declared) => ({
         declared,
-        groups: this.parseGroups(declared, site, declared === site.declared ? scope : `${scope}/class`),
+        groups: this.parseGroups(declared, site),
       }));
       const own = layers.flatMap(({ groups }) => groups.flat());
       separate(own);
@@ -115,19 +137,37 @@ export class Planner {
   }
 
   /** Gives one group of rules for each `@RateLimit` on a class or method. */
-  private parseGroups({ groups }: Declared, site: Site, scope: string): ParsedRule[][] {
-    return groups.map((group) => {
+  private parseGroups(declared: Declared, site: Site): ParsedRule[][] {
+    const ofMethod = declared === site.declared;
+    const scope = `${this.classNames.of(site.type)}.${site.name}${ofMethod ? '' : '/class'}`;
+    const reach = ofMethod ? [site] : Site.allOf(site.type);
+    return declared.groups.map((group) => {
       if (group.length === 0) {
         throw new RateLimitConfigError('@RateLimit() has no rule. Give it one, or a policy name.');
       }
       const rules = group.map((rule) => this.parse(rule, site, scope));
       if (rules.some(({ match }) => match)) throw new RateLimitConfigError(MATCH_IS_GLOBAL);
+      for (const rule of rules) this.checkDrop(rule, reach);
       return rules;
     });
   }
 
-  private declareForModule({ options, declaration }: ParsedRule): void {
-    this.moduleRules.set(options, this.catalog.declare(declaration));
+  /** A policy may serve handlers of any kind. Another rule needs an event handler in its `reach`. */
+  private checkDrop({ name, settings, options }: ParsedRule, reach: readonly Site[]): void {
+    const isPolicy = this.policies.get(name)?.options === options;
+    if (!settings.drop || isPolicy || reach.some(handlesEvents)) return;
+    throw new RateLimitConfigError(DROP_IS_FOR_EVENTS);
+  }
+
+  private declare(parsed: ParsedRule): Rule {
+    const rule = this.catalog.declare(parsed.declaration);
+    // A bad limit in a list stops the boot here, rather than failing each call.
+    parsed.listedQuotas(rule);
+    return rule;
+  }
+
+  private declareForModule(parsed: ParsedRule): void {
+    this.moduleRules.set(parsed.options, this.declare(parsed));
   }
 
   private withoutSkipped(
@@ -157,6 +197,7 @@ export class Planner {
     const bound = groups.map((rules, group) =>
       rules.filter(isLast).map((rule) => this.bindRule(rule, site, group)),
     );
+    if (handlesEvents(site)) bound.flat().forEach(checkEventRule);
     return bound.flat().length > 0 ? new Plan(site, bound) : undefined;
   }
 
@@ -164,8 +205,7 @@ export class Planner {
     // A global rule was parsed without a site, and its sources depend on the method.
     const parsed = given.site ? given : new ParsedRule(given.options, site, '');
     parsed.name = given.name;
-    const rule = this.catalog.declare(parsed.declaration);
-    const shared = this.moduleRules.get(parsed.options);
-    return { parsed, rule: shared?.budget === rule.budget ? shared : rule, group };
+    const rule = this.declare(parsed);
+    return { parsed, rule: this.moduleRules.get(parsed.options) ?? rule, group };
   }
 }

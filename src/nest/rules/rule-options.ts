@@ -1,27 +1,11 @@
 /* eslint-disable @typescript-eslint/no-explicit-any -- the arguments of users' methods are theirs to type */
 import type { ExecutionContext } from '@nestjs/common';
-import type { Decision } from '../../core/model/decision.js';
 import type { KeyValue } from '../../core/model/key.js';
-import type { AlgorithmOptions, SharedOptions } from '../../core/model/settings.js';
+import type { AlgorithmOptions, LimitDefaults, PlanLimit, PlanLimits, SharedOptions } from '../../core/model/settings.js';
 import type { ContextReader, Eventually } from './readers.js';
 
 /** A function of the decorated method's own arguments, as they are after pipes. */
 export type ArgumentReader<T> = (...args: any[]) => Eventually<T>;
-
-/** Gives the headers of an answer. A header whose value is `undefined` or `null` is left out. */
-export type HeadersFunction = (
-  decision: Decision,
-  context: ExecutionContext,
-) => Record<string, string | number | boolean | null | undefined> | undefined;
-
-/**
- * The `message` of a refusal (text) or its whole body (an object), or a function that gives one.
- * The context is undefined in a provider method, which has none.
- */
-export type RateLimitMessage =
-  | string
-  | Record<string, unknown>
-  | ((decision: Decision, context: ExecutionContext) => Eventually<string | object>);
 
 type Reader<T> = ArgumentReader<T> | ContextReader<T>;
 type KeySource = string | Reader<KeyValue | null | undefined>;
@@ -34,18 +18,47 @@ export interface SourceOptions {
    * - `'$user.id'` or `fromUser(…)`: the authenticated user
    * - `'$ip'`, `'$path'`, `'$params.id'`, `'$query.q'`, `'$headers.x-api-key'`, `'$body.email'` or
    *   `fromRequest(…)`: the request
+   * - `fromProvider(…)`: a provider of the app
    * - any other text: one budget for all callers
    * - a list of these: their combination
    */
   key?: KeySource | readonly KeySource[];
-  /** The allowance in whole units, or a source of it as for `key`. 0 refuses everything. */
-  max: NumberSource | undefined;
   /** The whole units that a call spends, or a source of them as for `key`. Default 1. */
   cost?: NumberSource;
   /** Corrects the charge from the method's result, up or down. `undefined` keeps it. */
   finalCost?: (result: any) => Eventually<number | undefined>;
   /** Leaves a call out of this rule when it returns `true`. */
   skip?: Reader<boolean | undefined>;
+  /** On a global rule: the routes that it covers. Default: all routes and root resolvers. */
+  match?: RouteMatch;
+}
+
+export interface RouteSelection {
+  /** An HTTP method such as `'POST'`, or a list. `'GET'` covers HEAD requests too. */
+  method?: string | readonly string[];
+  /** A route as it is declared, without the global prefix, or a list. `*` is any rest. */
+  path?: string | readonly string[];
+}
+
+export interface RouteMatch extends RouteSelection {
+  /** The routes to leave out. */
+  except?: RouteSelection | readonly RouteSelection[];
+}
+
+export interface OwnLimit {
+  /** The allowance in whole units, or a source of it. 0 refuses everything, and `Infinity` nothing. */
+  max: NumberSource | undefined;
+  limits?: undefined;
+}
+
+export interface ManyLimits {
+  /**
+   * Up to 20 limits that are decided all or nothing, or a source of them, such as `fromProvider(…)`.
+   * The rule's own options are their defaults. `[]` is unlimited; `undefined` is the rule's own limit.
+   */
+  limits: string | Reader<PlanLimits> | PlanLimit | readonly PlanLimit[];
+  /** The `max` of the limits that give none, or a source of it. */
+  max?: NumberSource;
 }
 
 /** `process.env.WINDOW` may be undefined by its type. If it is, the boot stops. */
@@ -53,10 +66,10 @@ type FromEnvironment<Options> = { [Name in keyof Options]: Options[Name] | Unset
 type Unset<Name> = Name extends 'window' ? undefined : never;
 
 /** One limit, as given to `@RateLimit`, `policies` and `global`. */
-export type RateLimitRule = SourceOptions & SharedOptions & FromEnvironment<AlgorithmOptions>;
+export type RateLimitRule = SourceOptions & SharedOptions<ExecutionContext> & ((OwnLimit & FromEnvironment<AlgorithmOptions>) | (ManyLimits & LimitDefaults));
 
 /** The options that TypeScript widens to `string` in a variable or a JSON file. */
-type Choice = 'algorithm' | 'count' | 'whenRedisFails';
+type Choice = 'algorithm' | 'period' | 'count' | 'whenRedisFails';
 
 /**
  * A rule from a variable or a JSON file, whose choices only the boot can check. A rule written in
@@ -96,7 +109,7 @@ export type Exactly<Rules> = { [Index in keyof Rules]: Checked<Rules[Index]> };
 type Flatten<Source> = Source extends readonly (infer Item)[] ? Item : Source;
 type ReadersOf<Rule> = Rule extends object
   ? Extract<
-      Flatten<Rule[keyof Rule & ('key' | 'max' | 'cost' | 'skip')]>,
+      Flatten<Rule[keyof Rule & ('key' | 'max' | 'cost' | 'skip' | 'limits')]>,
       (...args: any[]) => unknown
     >
   : never;

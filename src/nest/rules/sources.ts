@@ -45,6 +45,9 @@ export interface Source {
   readonly readEarly?: (call: CallContext) => unknown;
 }
 
+/** What a source is for. The role `'value'` is that of a key, a `max` or a `cost`. */
+type Role = 'value' | 'skip' | 'limits';
+
 const SEGMENT = /^[\p{L}\p{N}_$-]+$/u;
 const MENTIONS_HEADERS = /headers?\b/i;
 const LOOKS_LIKE_SOURCE = new RegExp(
@@ -54,6 +57,11 @@ const LOOKS_LIKE_SOURCE = new RegExp(
 
 export function isThenable(value: unknown): value is PromiseLike<unknown> {
   return typeof (value as PromiseLike<unknown> | null | undefined)?.then === 'function';
+}
+
+/** Reads a source. `early` means that guards have yet to run, so the value may be `NOT_YET`. */
+export function readSource(source: Source, call: CallContext, addresses: ClientAddresses, early: boolean): unknown {
+  return early && source.readEarly ? source.readEarly(call) : source.read(call, addresses);
 }
 
 function pathOf(expression: string): string[] {
@@ -133,6 +141,7 @@ function functionSource(read: (...args: unknown[]) => unknown, site: Site | unde
   };
 }
 
+/** A user who lacks the path is nearly always a mistake, as `$user.id` where a token says `sub`. */
 function userValue({ transport, context }: CallContext, path: readonly string[]): unknown {
   const user = transport.read('user', context);
   const value = follow(user, path);
@@ -143,7 +152,7 @@ function userValue({ transport, context }: CallContext, path: readonly string[])
 }
 
 /** A path into the request, such as `'$body.email'`. */
-function partSource(expression: string, site: Site | undefined): Source {
+function partSource(expression: string, site: Site | undefined, role: Role): Source {
   const [head, ...typedPath] = pathOf(expression) as [string, ...string[]];
   const part = REQUEST_PARTS.find((name) => name === head.toLowerCase());
   const takesPath = part !== 'ip' && part !== 'path';
@@ -158,11 +167,13 @@ function partSource(expression: string, site: Site | undefined): Source {
   const path = part === 'headers' ? [typedPath.join('.').toLowerCase()] : typedPath;
   const source = { label: [part, ...path].join('.'), part, stage: Stage.beforeGuards };
   if (part === 'ip') return { ...source, read: () => undefined };
-  if (part === 'user') {
-    return { ...source, stage: Stage.afterGuards, read: (call) => userValue(call, path) };
-  }
   const read = ({ transport, context }: CallContext): unknown =>
     follow(transport.read(part, context), path);
+  if (part === 'user') {
+    // A user without limits of their own gets those of the rule.
+    const readUser = role === 'limits' ? read : (call: CallContext): unknown => userValue(call, path);
+    return { ...source, stage: Stage.afterGuards, read: readUser };
+  }
   if (part === 'path') return { ...source, read };
   return {
     ...source,
@@ -215,7 +226,7 @@ function readRequestEarly(
 function readerSource(
   reader: ContextReader<unknown>,
   site: Site | undefined,
-  isSkip: boolean,
+  role: Role,
 ): Source {
   checkReader(reader);
   const { subject, read } = reader;
@@ -237,7 +248,7 @@ function readerSource(
         secret: true,
         readsBody: /\bbody\b/.test(text),
         read: ({ transport, context }) => read(transport.request(context) ?? {}, context),
-        readEarly: (call) => readRequestEarly(reader, call, isSkip),
+        readEarly: (call) => readRequestEarly(reader, call, role === 'skip'),
       };
     case 'provider':
       return {
@@ -255,7 +266,7 @@ function readerSource(
         },
       };
     case 'address':
-      if (!isSkip)
+      if (role !== 'skip')
         throw new RateLimitConfigError('inNetworks gives true or false. Use it as skip.');
       if (site && !site.transport.parts.includes('ip')) {
         throw new RateLimitConfigError(
@@ -306,19 +317,18 @@ export function isSource(value: unknown): boolean {
 }
 
 /** Gives undefined if `value` is no source. Without a `site`, only the form is checked. */
-export function parseSource(value: unknown, site: Site | undefined): Source | undefined {
+export function parseSource(value: unknown, site: Site | undefined, role: Role = 'value'): Source | undefined {
   if (!isSource(value)) return undefined;
-  if (value instanceof ContextReader) return readerSource(value, site, false);
+  if (value instanceof ContextReader) return readerSource(value, site, role);
   if (typeof value === 'function') return functionSource(value as () => unknown, site);
   const text = (value as string).trim();
-  return text.startsWith('#') ? argumentSource(text, site) : partSource(text, site);
+  return text.startsWith('#') ? argumentSource(text, site) : partSource(text, site, role);
 }
 
 /** A `skip` is never a path, since a client could then exempt itself by sending `true`. */
 export function parseSkipSource(value: unknown, site: Site | undefined): Source | undefined {
   if (value === undefined) return undefined;
-  if (value instanceof ContextReader) return readerSource(value, site, true);
-  if (typeof value === 'function') return functionSource(value as () => unknown, site);
+  if (isSource(value) && typeof value !== 'string') return parseSource(value, site, 'skip');
   throw new RateLimitConfigError(
     `skip is ${quote(value)}. Give a function, or one of inNetworks, fromRequest, fromUser and ` +
       'fromProvider.',
