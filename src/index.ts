@@ -2,6 +2,7 @@ export type { Decision, LimitStatus, RefusalReason } from './core/model/decision
 export type { Duration } from './core/input/duration.js';
 export { RateLimitConfigError, StoreUnavailableError } from './core/input/errors.js';
 export type { RateLimitEvent } from './core/model/events.js';
+export type { CallOutcome, PlanLimit, PlanLimits } from './core/model/settings.js';
 
 export * from './nest/decorators.js';
 export { RateLimitException } from './nest/transports/exceptions.js';

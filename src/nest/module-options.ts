@@ -17,8 +17,8 @@ import {
   type RefusalMessage,
 } from '../core/model/settings.js';
 import type { Clock } from '../core/model/store.js';
-import { HEADER_STYLES, type HeaderStyle } from './transports/headers.js';
-import type { RedisSource } from '../redis/client/connection.js';
+import { HEADER_STYLES, type HeaderStyle } from './transports/response/headers.js';
+import type { RedisSource } from '../redis/open-redis.js';
 import { ModuleSkip, parseClientAddress } from './rules/module-sources.js';
 import type { ContextReader } from './rules/readers.js';
 import type { AddressReader } from './transports/client-address.js';

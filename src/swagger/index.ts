@@ -3,7 +3,7 @@ import { quote, RateLimitConfigError } from '../core/input/errors.js';
 import type { BoundRule } from '../nest/rules/parsed-rule.js';
 import { Runtime } from '../nest/runtime.js';
 import type { Site } from '../nest/rules/site.js';
-import { describeLimits, documentLimit } from './limits.js';
+import { describeLimits, documentRule } from './limits.js';
 import { type Responses, withRefusals } from './responses.js';
 import { Routes } from './routes.js';
 
@@ -54,7 +54,7 @@ function runtimeOf(app: Pick<INestApplicationContext, 'get'>): Runtime {
 }
 
 function annotate(operation: Operation, rules: readonly BoundRule[], { options }: Runtime): void {
-  const limits = rules.map(documentLimit);
+  const limits = rules.flatMap(documentRule);
   const text = describeLimits(limits);
   if (!operation.description?.includes(text)) {
     operation.description = [operation.description, text].filter(Boolean).join('\n\n');
@@ -89,7 +89,7 @@ export function withRateLimits<Document extends { paths: object }>(
   for (const { operation, verb, site } of handled) {
     const rules = registry.planOfMethod(site.type, site.owner, site.name)?.rules ?? [];
     const enforced = rules.filter(
-      ({ parsed }) => !parsed.settings.shadow && (parsed.methods?.has(verb) ?? true),
+      (bound) => documentRule(bound).length > 0 && (bound.parsed.methods?.has(verb) ?? true),
     );
     if (enforced.length > 0) annotate(operation, enforced, runtime);
   }

@@ -1,4 +1,4 @@
-import type { HeaderStyle } from '../nest/transports/headers.js';
+import type { HeaderStyle } from '../nest/transports/response/headers.js';
 import type { ModuleSettings } from '../nest/module-options.js';
 import type { BoundRule } from '../nest/rules/parsed-rule.js';
 
@@ -20,7 +20,7 @@ function headersOf(style: HeaderStyle): Headers {
   const draft = 'as in draft-ietf-httpapi-ratelimit-headers-10.';
   return {
     ...((style === 'x-ratelimit' || style === 'both') && {
-      'X-RateLimit-Limit': header('integer', 'The allowance of the tightest limit.'),
+      'X-RateLimit-Limit': header('integer', 'The most that the tightest limit allows at a time.'),
       'X-RateLimit-Remaining': header('integer', 'What is left of that allowance.'),
       'X-RateLimit-Reset': header('integer', 'Seconds until more of it is free.'),
     }),
@@ -59,7 +59,7 @@ function complete(own: Response | undefined, fallback: Response, headers: Header
   };
 }
 
-/** A copy of `own` with the refusals and headers that `rules` bring. */
+/** Gives a copy of `own` with the refusals and headers that `rules` bring. */
 export function withRefusals(
   own: Responses,
   rules: readonly BoundRule[],
@@ -67,8 +67,10 @@ export function withRefusals(
 ): Responses {
   const settings = rules.map(({ parsed }) => parsed.settings);
   const responses = { ...own };
+  // Only the app knows what headers a function of its own sends.
+  const style = settings.every(({ headers }) => headers) ? 'false' : options.headers;
   for (const status of Object.keys(own).filter((each) => /^([23]|default$)/.test(each))) {
-    responses[status] = complete(own[status], {}, headersOf(options.headers));
+    responses[status] = complete(own[status], {}, headersOf(style));
   }
   const retryAfter = {
     'Retry-After': header('integer', 'Seconds until a retry can pass. Absent if none ever can.'),
@@ -78,7 +80,7 @@ export function withRefusals(
   );
   responses[429] = complete(own[429], refusal('Too many requests.', isStandard), {
     ...retryAfter,
-    ...headersOf(options.headers),
+    ...headersOf(style),
   });
   const denies = settings.some(
     (each) => (each.whenRedisFails ?? options.whenRedisFails) === 'deny',
