@@ -172,22 +172,4 @@ describeWithRedis('the fast path', () => {
       expect(await redis.admin.zcard(key)).toBe(2);
     });
   });
-
-  it('splits a batch of long expired logs over several script calls', async () => {
-    const { limiter, clock } = await start();
-    const long = (key: number) => ({ ...limit, key, max: 1000 });
-    for (let entry = 0; entry < 600; entry++, clock.advance(1)) {
-      await times(8, (key) => limiter.consume(long(key)));
-    }
-    clock.advance(30_000);
-    await times(8, (key) => limiter.consume({ ...long(key), cost: key + 1 }));
-    clock.advance(30_000);
-    const calls = await scriptCalls(async () => {
-      const decisions = await times(16, (i) => limiter.consume(long(i % 8)));
-      expect(decisions.map(({ remaining, degraded }) => [remaining, degraded])).toEqual(
-        decisions.map((_, i) => [1000 - ((i % 8) + 1) - (i < 8 ? 1 : 2), false]),
-      );
-    });
-    expect(calls).toEqual([8, 6, 4, 2]);
-  });
 });

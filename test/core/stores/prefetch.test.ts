@@ -176,7 +176,7 @@ describeWithRedis('prefetch', () => {
         await nextTurn();
       }
     });
-    await fc.assert(property, seeded(25));
+    await fc.assert(property, { ...seeded(25), endOnFailure: true });
     expect(instances[0].link.counterCalls).toBeLessThan(0.9 * instances[1].link.counterCalls);
   }, 120_000);
 
@@ -233,7 +233,7 @@ describeWithRedis('prefetch', () => {
         expect((await fleet[0].limiter.peek(rule)).used).toBe(spent);
       }
     });
-    await fc.assert(property, seeded(40));
+    await fc.assert(property, { ...seeded(40), endOnFailure: true });
     expect(answeredWithoutRedis).toBeGreaterThan(0);
   }, 120_000);
 });

@@ -10,7 +10,7 @@ import {
 } from '../../model/store.js';
 import { EvictionPriority, KeyTable } from '../key-table.js';
 import { StoreWrapper } from '../store-wrapper.js';
-import type { Fetch } from './fetch.js';
+import { type Fetch, NO_SURPLUS, type Surplus, surplusOf } from './fetch.js';
 import { canPrefetch } from './policy.js';
 import { type PrefetchContext, PrefetchedCounter } from './prefetched-counter.js';
 
@@ -30,8 +30,7 @@ interface Part {
   readonly counter: PrefetchedCounter | undefined;
   /** The fetch that holds its units; undefined if the store must be asked. */
   readonly fetch: Fetch | undefined;
-  /** The counter's fetches when the store was asked, whose units its answer counts as spent. */
-  readonly open: readonly Fetch[];
+  readonly surplus: Surplus;
 }
 
 /**
@@ -74,9 +73,9 @@ export class PrefetchStore extends StoreWrapper {
     const now = this.context.clock();
     counter.closeAll(now);
     if (change.verb === 'reset') counter.forgetFetches();
-    const open = counter.fetches;
+    const surplus = surplusOf(counter.fetches);
     return andThen(this.inner.apply(claim, change), (answer) => {
-      const state = answer && counter.observe(quota, answer, open, now);
+      const state = answer && counter.observe(quota, answer, surplus, now);
       const fitsAfterAll = state && state !== answer && state.remaining >= quota.need;
       return fitsAfterAll ? { ...state, waitMs: 0 } : state;
     });
@@ -117,7 +116,12 @@ export class PrefetchStore extends StoreWrapper {
       fetch = counter.reserve(quota, now);
       if (!fetch) counter.closeGranted();
     }
-    return { claim, counter, fetch, open: counter?.fetches ?? [] };
+    return {
+      claim,
+      counter,
+      fetch,
+      surplus: counter && !fetch ? surplusOf(counter.fetches) : NO_SURPLUS,
+    };
   }
 
   private track({ quota, key }: Claim, now: number): PrefetchedCounter | undefined {
@@ -135,13 +139,12 @@ export class PrefetchStore extends StoreWrapper {
       const now = asked.length < parts.length ? this.context.clock() : askedAt;
       let next = 0;
       let obstructed = false;
-      const states = parts.map(({ claim: { quota }, counter, fetch, open }) => {
+      const states = parts.map(({ claim: { quota }, counter, fetch, surplus }) => {
         if (fetch)
           return admitted ? counter!.spend(fetch, quota, now) : counter!.putBack(fetch, quota, now);
         const answer = answers[next++]!;
-        obstructed ||=
-          answer.waitMs > 0 && open.some(({ receipt }) => receipt && !receipt.fallback);
-        return counter ? counter.observe(quota, answer, open, askedAt) : answer;
+        obstructed ||= answer.waitMs > 0 && !answer.fallback && surplus() > 0;
+        return counter ? counter.observe(quota, answer, surplus, askedAt) : answer;
       });
       // A fetch that was on its way may have taken the units that this call lacked.
       return obstructed && !admitted ? this.decide(parts.map(({ claim }) => claim)) : states;

@@ -4,7 +4,7 @@ import type { Claim } from '../../model/claim.js';
 import type { Quota } from '../../model/rule.js';
 import { type Clock, type CounterState, NO_CHARGE, type Store } from '../../model/store.js';
 import { EvictionPriority, type TableEntry } from '../key-table.js';
-import { Fetch } from './fetch.js';
+import { Fetch, type Surplus, surplusOf } from './fetch.js';
 import { Demand, headroomOf, lifeOf, MAX_FETCH_LIFE_MS } from './policy.js';
 
 /** A fetch that lasts its full life is replaced this long before its end. */
@@ -19,7 +19,7 @@ export interface PrefetchContext {
 /** One counter as this process sees it: its demand, and the units that it has taken ahead. */
 export class PrefetchedCounter implements TableEntry {
   readonly demand: Demand;
-  /** The fetches that are open, oldest first. The list is replaced, never changed. */
+  /** The fetches that may hold units in the store, oldest first. The list is replaced, never changed. */
   fetches: readonly Fetch[] = [];
   /** The units in use as of the store's last answer and the calls since, without unspent fetches. */
   private used = Infinity;
@@ -40,7 +40,7 @@ export class PrefetchedCounter implements TableEntry {
   /** Sets a call's units aside, if they are at hand. Follow it with `spend` or `putBack`. */
   reserve(quota: Quota, now: number): Fetch | undefined {
     for (const fetch of this.fetches) {
-      if (!fetch.receipt) continue;
+      if (fetch.pending || fetch.closed) continue;
       if (!this.isLive(fetch, now)) this.close(fetch);
       else if (fetch.free >= quota.cost && this.serves(fetch, quota)) {
         fetch.free -= quota.cost;
@@ -53,28 +53,20 @@ export class PrefetchedCounter implements TableEntry {
   spend(fetch: Fetch, quota: Quota, now: number): CounterState {
     fetch.unspent -= quota.cost;
     this.used += quota.cost;
+    if (fetch.closed) this.dropSettled();
     return this.stateOf(fetch, quota, fetch.receipt!.chargeId, now);
   }
 
   /** Undoes `reserve` for a call that another rule has refused. */
   putBack(fetch: Fetch, quota: Quota, now: number): CounterState {
-    if (fetch.closed) this.giveBack(fetch, quota.cost);
-    else fetch.free += quota.cost;
+    fetch.free += quota.cost;
+    if (fetch.closed) this.close(fetch);
     return this.stateOf(fetch, quota, NO_CHARGE, now);
   }
 
-  /**
-   * Takes note of the store's answer, and gives it as it would have been without prefetch.
-   * `fetches` are those that were open when the store was asked.
-   */
-  observe(
-    quota: Quota,
-    state: CounterState,
-    fetches: readonly Fetch[],
-    askedAt: number,
-  ): CounterState {
-    let { remaining } = state;
-    if (!state.fallback) for (const { unspent } of fetches) remaining += unspent;
+  /** Takes note of the store's answer, and gives it as it would have been without prefetch. */
+  observe(quota: Quota, state: CounterState, surplus: Surplus, askedAt: number): CounterState {
+    const remaining = state.remaining + (state.fallback ? 0 : surplus());
     this.used = state.fallback || state.blockedMs > 0 ? Infinity : quota.capacity - remaining;
     this.resetAt = askedAt + state.resetMs;
     return remaining === state.remaining ? state : { ...state, remaining };
@@ -112,7 +104,7 @@ export class PrefetchedCounter implements TableEntry {
 
   private async fetch(fetch: Fetch): Promise<void> {
     const { quota } = fetch.claim;
-    const open = (this.fetches = [...this.fetches, fetch]);
+    const surplus = surplusOf((this.fetches = [...this.fetches, fetch]));
     const [state] = (await this.context.store.decide([fetch.claim])) as [CounterState];
     fetch.pending = false;
     if (state.chargeId !== NO_CHARGE) {
@@ -120,7 +112,7 @@ export class PrefetchedCounter implements TableEntry {
       fetch.free = fetch.unspent = quota.cost;
       fetch.lifeMs = lifeOf(quota, state);
     }
-    this.observe(quota, state, open, fetch.askedAt);
+    this.observe(quota, state, surplus, fetch.askedAt);
     if (state.blockedMs > 0) this.closeGranted();
     if (fetch.closed || !fetch.receipt || state.fallback) return this.close(fetch);
     const leftMs = this.realLifeOf(fetch) - fetch.elapsedMs;
@@ -130,11 +122,18 @@ export class PrefetchedCounter implements TableEntry {
   }
 
   private close(fetch: Fetch): void {
-    if (!fetch.pending) this.fetches = this.fetches.filter((each) => each !== fetch);
     fetch.closed = true;
     clearTimeout(fetch.timer);
     if (fetch.free > 0) this.giveBack(fetch, fetch.free);
+    fetch.returned += fetch.free;
     fetch.free = 0;
+    this.dropSettled();
+  }
+
+  private dropSettled(): void {
+    this.fetches = this.fetches.filter(
+      ({ closed, pending, unspent, returned }) => !closed || pending || unspent > returned,
+    );
   }
 
   private giveBack({ claim: { quota, key }, receipt }: Fetch, cost: number): void {
