@@ -3,11 +3,11 @@ import { quote, RateLimitConfigError } from '../core/input/errors.js';
 import { checkOptionNames } from '../core/input/parse.js';
 
 export interface RateLimitAdminOptions {
-  /** Where the page is served, after the app's global prefix. Default `'rate-limits'`. */
+  /** The page is served at this path, after the app's global prefix. Default `'rate-limits'`. */
   path?: string;
-  /** Who may use it: guard classes or instances, as for `@UseGuards`. At least one. */
+  /** These guard classes or instances decide who may use the page. At least one is required. */
   guards: readonly (Type<CanActivate> | CanActivate)[];
-  /** Modules that export what the guards inject. */
+  /** These modules export what the guards inject. */
   imports?: ModuleMetadata['imports'];
 }
 

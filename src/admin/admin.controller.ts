@@ -15,7 +15,7 @@ import { SkipRateLimit } from '../nest/decorators.js';
 import type { RateLimitAdminOptions } from './admin-options.js';
 import { files } from './assets.generated.js';
 import { type AdminRequest, type AdminResponse, answer, answerPost, send } from './exchange.js';
-import { Operator } from './operator.js';
+import { Operator } from './operator/operator.js';
 
 const MEDIA_TYPES = new Map([
   ['html', 'text/html'],
@@ -25,8 +25,8 @@ const MEDIA_TYPES = new Map([
 ]);
 
 /**
- * A class for each registration, since its path and guards are metadata. Its handlers take the raw
- * request and response, which keeps the app's pipes and response-wrapping interceptors away.
+ * Makes a class for each registration, since its path and guards are metadata. Its handlers take
+ * the raw request and response, which keeps the app's pipes and interceptors from reshaping them.
  */
 export function createController(path: string, guards: RateLimitAdminOptions['guards']): Type {
   @Controller({ path, version: VERSION_NEUTRAL })
@@ -46,7 +46,7 @@ export function createController(path: string, guards: RateLimitAdminOptions['gu
 
     @Get('api/rules')
     rules(@Req() request: AdminRequest, @Res() response: AdminResponse): Promise<void> {
-      return answer(request, response, () => this.operator.rules());
+      return answer(request, response, () => this.operator.listing());
     }
 
     @Get('api/statistics')
@@ -54,7 +54,7 @@ export function createController(path: string, guards: RateLimitAdminOptions['gu
       return answer(request, response, () => this.operator.traffic());
     }
 
-    /** A POST, so that keys stay out of access logs. */
+    /** The look-up is a POST, so that keys stay out of access logs. */
     @Post('api/lookup')
     lookup(@Req() request: AdminRequest, @Res() response: AdminResponse): Promise<void> {
       return answerPost(request, response, (body) => this.operator.lookup(body));
@@ -68,6 +68,11 @@ export function createController(path: string, guards: RateLimitAdminOptions['gu
     @Post('api/block')
     block(@Req() request: AdminRequest, @Res() response: AdminResponse): Promise<void> {
       return answerPost(request, response, (body, by) => this.operator.block(body, by));
+    }
+
+    @Post('api/unblock')
+    unblock(@Req() request: AdminRequest, @Res() response: AdminResponse): Promise<void> {
+      return answerPost(request, response, (body, by) => this.operator.unblock(body, by));
     }
 
     @Post('api/override')

@@ -3,8 +3,8 @@ import { RateLimitConfigError, within } from '../core/input/errors.js';
 import { Runtime } from '../nest/runtime.js';
 import { parseAdminOptions, type RateLimitAdminOptions } from './admin-options.js';
 import { createController, matchTrailingSlash } from './admin.controller.js';
-import { Operator } from './operator.js';
-import { Statistics } from './statistics.js';
+import { Operator } from './operator/operator.js';
+import { Statistics } from './statistics/statistics.js';
 
 function startStatistics(runtime: Runtime | undefined): Statistics {
   if (runtime) return new Statistics(runtime);
@@ -13,7 +13,7 @@ function startStatistics(runtime: Runtime | undefined): Statistics {
   );
 }
 
-/** One for an app, at however many paths it serves the page. */
+/** An app has this module once, at however many paths it serves the page. */
 @Module({
   providers: [
     {
@@ -34,7 +34,7 @@ class RateLimitOperatorModule {}
 /** Serves the operator's page and its JSON routes. */
 @Module({})
 export class RateLimitAdminModule {
-  /** Throws without `guards`. */
+  /** Throws if `guards` is missing or empty, since the page can lift every limit. */
   static register(options: RateLimitAdminOptions): DynamicModule {
     const { path, guards, imports } = within('RateLimitAdminModule', () =>
       parseAdminOptions(options),

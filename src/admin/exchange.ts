@@ -1,10 +1,9 @@
 import { HttpException, HttpStatus } from '@nestjs/common';
-import { BadInputError, quote, RateLimitConfigError } from '../core/input/errors.js';
-import { StoreUnavailableError } from '../core/input/errors.js';
+import { BadInputError, quote, RateLimitConfigError, StoreUnavailableError } from '../core/input/errors.js';
 import { type HttpRequest, type HttpResponse, setHeader } from '../nest/transports/transport.js';
 
 export interface AdminRequest extends HttpRequest {
-  /** From `X-Forwarded-Host` if the app trusts its proxy. Fastify 4 includes the port. */
+  /** This comes from `X-Forwarded-Host` if the app trusts its proxy. Fastify 4 includes the port. */
   readonly hostname?: string;
 }
 
@@ -55,7 +54,7 @@ function statusOf(error: unknown): number {
 export async function answer(
   request: AdminRequest,
   response: AdminResponse,
-  work: () => object | Promise<object>,
+  work: () => Promise<object>,
 ): Promise<void> {
   let statusCode = HttpStatus.OK;
   let body: object;
@@ -75,14 +74,14 @@ export async function answer(
   send(response, statusCode, 'application/json', JSON.stringify(body));
 }
 
-/** Who made a request, for the log. */
+/** Names the author of a request, for the log. */
 function authorOf({ user, ip }: AdminRequest): string {
   const { id, sub, username, email } = (user ?? {}) as Record<string, unknown>;
   const name = typeof user === 'string' ? user : (username ?? email ?? id ?? sub);
   return `${name === undefined ? 'an operator' : quote(name)} at ${quote(ip)}`;
 }
 
-/** As `answer`, for a route that takes a body. No HTML form can send one of this type. */
+/** Answers a route that takes a body. The body must be JSON, which no HTML form can send. */
 export function answerPost(
   request: AdminRequest,
   response: AdminResponse,

@@ -1,7 +1,8 @@
 import { type Counter, type Histogram, type Meter, metrics } from '@opentelemetry/api';
-import { outcomeOf, type RateLimitEvent } from '../core/model/events.js';
+import type { RateLimitEvent } from '../core/model/events.js';
+import { ruleOutcomeAt } from '../core/rule-outcome.js';
 
-/** Seconds, from a call to the memory store up to a generous timeout. */
+/** The bounds are in seconds, and reach from a call to the memory store to a generous timeout. */
 const DURATION_BUCKETS = [
   0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1,
 ];
@@ -12,7 +13,8 @@ interface Instruments {
 }
 
 /**
- * An `onEvent` listener that records OpenTelemetry metrics, never labelled by key.
+ * Makes an `onEvent` listener that records OpenTelemetry metrics. They are labelled by rule, and
+ * never by a key or by the name of a limit that came with a call.
  * Without a `meter` it follows the global meter provider, even one that is registered later.
  */
 export function otelMetrics(meter?: Meter): (event: RateLimitEvent) => void {
@@ -22,7 +24,7 @@ export function otelMetrics(meter?: Meter): (event: RateLimitEvent) => void {
   function create(from = metrics.getMeter('nestjs-ratelimit')): Instruments {
     from
       .createObservableGauge('ratelimit.store.degraded', {
-        description: '1 while Redis, or a shard of it, is not answering',
+        description: '1 while Redis, or a shard of it, takes no decisions',
       })
       .addCallback((gauge) => gauge.observe(Math.min(shardsDown.size, 1)));
     from
@@ -54,10 +56,10 @@ export function otelMetrics(meter?: Meter): (event: RateLimitEvent) => void {
       instruments = create();
     }
     if (event.type === 'decision') {
-      for (const limit of event.decision.limits) {
-        const { name: rule, degraded } = limit;
-        instruments.decisions.add(1, { rule, outcome: outcomeOf(limit), degraded });
-      }
+      event.decision.limits.forEach(({ degraded }, index) => {
+        const outcome = ruleOutcomeAt(event, index);
+        if (outcome) instruments.decisions.add(1, { rule: event.rules[index], outcome, degraded });
+      });
       if (event.storeMs !== undefined) instruments.duration.record(event.storeMs / 1000);
     } else if (event.type === 'queue') queueDepth = event.depth;
     else if (event.type === 'store-down') shardsDown.add(event.shard);

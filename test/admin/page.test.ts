@@ -10,9 +10,10 @@ import {
   useRedis,
 } from '../support/redis.js';
 import { describeWithBrowser, useBrowser } from './browser.js';
-import { startAdmin } from './fixture.js';
-
-const PHONE = '+12025550142';
+import { PHONE, startAdmin } from './fixture.js';
+import { changeTests } from './page-changes.js';
+import { healthTests } from './page-health.js';
+import { keyTests } from './page-keys.js';
 
 async function serve(listener: RequestListener) {
   const server = createServer(listener).listen(0, '127.0.0.1');
@@ -22,7 +23,12 @@ async function serve(listener: RequestListener) {
 }
 
 describeWithBrowser('the page', () => {
+  // All the page's tests run from this file, so that they share one browser.
   const open = useBrowser();
+
+  describe('keys', () => keyTests(open));
+  describe('changes', () => changeTests(open));
+  describe('health', () => healthTests(open));
 
   test('resets, blocks and overrides a key by keyboard alone', async () => {
     const { url, base, post } = await startAdmin();

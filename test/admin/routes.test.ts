@@ -5,10 +5,9 @@ import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { RateLimitAdminModule } from 'nestjs-ratelimit/admin';
 import { map } from 'rxjs';
 import { ADAPTERS, afterTest, fakeClock, rootModule, statuses } from '../support/apps.js';
-import { COOKIE, OperatorGuard, startAdmin } from './fixture.js';
+import { COOKIE, OperatorGuard, PHONE, startAdmin } from './fixture.js';
 
-const PHONE = '+12025550142';
-const CHANGES = ['reset', 'block', 'override'];
+const CHANGES = ['reset', 'block', 'unblock', 'override'];
 
 describe('registering', () => {
   test.each([

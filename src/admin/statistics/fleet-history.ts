@@ -1,16 +1,16 @@
-import type { SharedData } from '../nest/open-store.js';
-import { files } from './assets.generated.js';
+import type { SharedData } from '../../nest/open-store.js';
+import { files } from '../assets.generated.js';
 import { CAPACITIES, History, type Kind, KINDS, MINUTE_MS, MINUTES } from './history.js';
 
-/** Keeps one script call far below a millisecond. */
+/** This batch size keeps one script call far below a millisecond. */
 const MEMBERS_PER_CALL = 25;
 const LIFE_MS = (MINUTES + 1) * MINUTE_MS;
 
-/** The tallies of all instances, in Redis. */
+/** Keeps the tallies of all instances in Redis. */
 export class FleetHistory {
-  /** Counted here and not sent yet. */
+  /** These counts of this process have not been sent yet. */
   unsent = new History();
-  /** While Redis is away, one probe for each flush is all that is sent. */
+  /** After a failure, a flush sends its counts only once a probe has succeeded. */
   private failing = false;
 
   constructor(private readonly shared: SharedData) {}
@@ -30,12 +30,11 @@ export class FleetHistory {
     }
   }
 
-  /** Undefined if Redis does not answer. */
+  /** Gives undefined if Redis does not answer. */
   async read(minutes: readonly number[]): Promise<History | undefined> {
-    if (this.failing) return undefined;
     const history = new History();
     try {
-      // One minute after another, so that decisions get their turn in between.
+      // The minutes are read one after another, so that decisions get their turn in between.
       for (const minute of minutes) {
         const replies = await Promise.all(KINDS.map((kind) => this.run(minute, kind)));
         KINDS.forEach((kind, index) => {

@@ -10,7 +10,7 @@ export class Tally {
     if (this.counts.size > 2 * this.capacity) this.counts = new Map(this.top());
   }
 
-  /** The largest first. */
+  /** Gives at most `capacity` members, the largest count first. */
   top(): [member: string, count: number][] {
     return [...this.counts].sort((a, b) => b[1] - a[1]).slice(0, this.capacity);
   }

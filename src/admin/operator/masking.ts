@@ -1,14 +1,8 @@
-import { EVERYONE, hashText } from '../core/model/key.js';
+import { EVERYONE, hashText, unescapeText } from '../../core/model/key.js';
 
 const DOTS = '••••';
 const ADDRESS = 'ip=';
 const MOST_SHOWN_PER_END = 3;
-
-function unescapeText(part: string): string {
-  return part.replace(/%u(\w{4})|%(\w{2})/g, (_, long?: string, short?: string) =>
-    String.fromCharCode(parseInt(long ?? short!, 16)),
-  );
-}
 
 function maskPart(part: string): string {
   if (part === EVERYONE) return 'everyone';
@@ -21,14 +15,28 @@ function maskPart(part: string): string {
   return characters.join('');
 }
 
-/** A stored key as lists and logs show it: at most a third of each value, and addresses whole. */
+/** Gives a stored key as lists and logs show it: a third of each value at most, addresses whole. */
 export function maskKey(key: string): string {
   return key.startsWith('#,')
     ? maskPart(key.replace(',', ''))
     : key.split(',').map(maskPart).join(', ');
 }
 
-/** Stands for a stored key on the page, and is the same on every instance. */
+/** Gives the id that stands for a stored key on the page. It is the same on every instance. */
 export function idOf(name: string, key: string): string {
   return hashText(`${key} ${name}`);
+}
+
+export function looksMasked(text: string): boolean {
+  return text.includes(DOTS);
+}
+
+/** Gives the values and the address in a stored key. A hashed part cannot be read, and is left out. */
+export function readStoredKey(key: string): { values: string[]; ip: string | undefined } {
+  const parts = key.startsWith('#,') || key === EVERYONE ? [] : key.split(',');
+  const address = parts.find((part) => part.startsWith(ADDRESS));
+  return {
+    values: parts.filter((part) => part !== address && !part.startsWith('#')).map(unescapeText),
+    ip: address?.slice(ADDRESS.length).split('/')[0],
+  };
 }

@@ -1,11 +1,11 @@
 import { Tally } from './tally.js';
 
 export const MINUTE_MS = 60_000;
-/** How far back statistics reach, besides the minute under way. */
+/** Statistics cover this many minutes, besides the one under way. */
 export const MINUTES = 5;
 
 /**
- * The tallies of one minute, and the members that each keeps.
+ * Each minute has three tallies, which keep at most this many members. The members read:
  * - `calls`: `<outcome> <start of its step>`
  * - `rules`: `<outcome> <rule>`
  * - `keys`: `<outcome> <stored key> <rule>`, of refusals only
@@ -14,13 +14,13 @@ export const CAPACITIES = { calls: 36, rules: 500, keys: 200 };
 export type Kind = keyof typeof CAPACITIES;
 export const KINDS = Object.keys(CAPACITIES) as Kind[];
 
-/** The minutes that statistics cover at `now`, counted from the epoch. */
+/** Gives the minutes that statistics cover at `now`, counted from the epoch. */
 export function minutesAt(now: number): number[] {
   const last = Math.floor(now / MINUTE_MS);
   return Array.from({ length: MINUTES + 1 }, (_, i) => last - MINUTES + i);
 }
 
-/** The tallies of the last minutes, in this process. */
+/** Holds the tallies of the last minutes in this process. */
 export class History {
   readonly minutes = new Map<number, Record<Kind, Tally>>();
 
