@@ -1,6 +1,12 @@
 import { HttpException, HttpStatus } from '@nestjs/common';
-import { BadInputError, quote, RateLimitConfigError, StoreUnavailableError } from '../core/input/errors.js';
-import { type HttpRequest, type HttpResponse, setHeader } from '../nest/transports/transport.js';
+import {
+  BadInputError,
+  quote,
+  RateLimitConfigError,
+  StoreUnavailableError,
+} from '../core/input/errors.js';
+import { type HttpResponse, setHeader } from '../nest/transports/response/response.js';
+import type { HttpRequest } from '../nest/transports/transport.js';
 
 export interface AdminRequest extends HttpRequest {
   /** This comes from `X-Forwarded-Host` if the app trusts its proxy. Fastify 4 includes the port. */

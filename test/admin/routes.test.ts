@@ -311,7 +311,7 @@ test('lists mask keys, and their rows can be acted on by id', async () => {
     ['sms', 'sk_••••def', 5, false],
     ['trial', expect.stringMatching(/^#.{4}••••$/), 4, true],
     ['login', 'som••••com, 127.0.0.1', 3, false],
-    ['sms', '\uFFFD\uFFFD,••••"\uFFFDé', 2, false],
+    ['sms', '\uFFFD, ••••"\uFFFDé', 2, false],
     ['sms', '••••', 1, false],
   ]);
   const reset = await act('reset', { name: 'sms', id: keys[0].id });

@@ -117,12 +117,14 @@ export class Operator {
   }
 
   async override(body: Body, author: string): Answer<'override'> {
-    checkFields(body, 'limit', 'max', 'for', 'until');
+    // A `limit` that is no name was meant as `max`, which the check then suggests.
+    checkFields(body, 'max', 'for', 'until', ...(typeof body.limit === 'string' ? ['limit'] : []));
     const { administration, catalog, overrides, options } = this.runtime;
     const max = body.max === null ? null : parseUnits('max', body.max, 0);
     const target = await this.targetOf(body, knownRules(this.runtime), !namesKey(body));
     const { key, rule } = target;
-    const limit = body.limit === undefined ? undefined : within('limit', () => parseName(body.limit));
+    const limit =
+      body.limit === undefined ? undefined : within('limit', () => parseName(body.limit));
     const name = limit === undefined ? target.name : qualifiedNameOf(target.name, limit);
     const find = (): Override | undefined =>
       overrides.list().find((each) => each.name === name && each.key === key);
@@ -188,7 +190,9 @@ export class Operator {
     if (target.key === '') return;
     const names = (await this.stateOf(target)).limits.flatMap((use) => use.limit ?? []);
     if (names.length === 0 || names.includes(limit)) return;
-    throw new BadInputError(`limit is ${quote(limit)}. This key has ${names.map(quote).join(', ')}.`);
+    throw new BadInputError(
+      `limit is ${quote(limit)}. This key has ${names.map(quote).join(', ')}.`,
+    );
   }
 
   private async rowOf({ name, key }: Target): Promise<KeyRow> {
@@ -199,10 +203,7 @@ export class Operator {
 
   private async stateOf(target: Target): Promise<KeyState> {
     const ruleKey = { rule: requireRule(target), key: target.key };
-    const [[state]] = await Promise.all([
-      this.states.read([ruleKey]),
-      this.rowOf(target),
-    ]);
+    const [[state]] = await Promise.all([this.states.read([ruleKey]), this.rowOf(target)]);
     return state!;
   }
 
