@@ -2,7 +2,6 @@ import type { Claim } from '../model/claim.js';
 import type { Partition } from '../model/remote-store.js';
 import {
   admits,
-  andThen,
   type CounterState,
   type MaybePromise,
   NO_CHARGE,
@@ -24,14 +23,12 @@ export class CrossShardStore extends StoreWrapper {
   }
 
   decide(claims: readonly Claim[]): MaybePromise<readonly CounterState[]> {
-    if (claims.every(({ key }) => key === claims[0]!.key)) return this.inner.decide(claims);
-    if (!this.isTogether(claims)) return this.decideApart(claims);
-    return andThen(this.inner.decide(claims), (states) => {
-      if (!states[0]!.fallback || this.isTogether(claims)) return states;
-      // The server has only now shown that it has shards, by turning this decision down.
-      this.giveBack(claims, states);
-      return this.decideApart(claims);
-    });
+    return this.decideIfApart(claims) ?? this.inner.decide(claims);
+  }
+
+  /** Gives undefined if the claims can be decided together. */
+  decideIfApart(claims: readonly Claim[]): Promise<readonly CounterState[]> | undefined {
+    return claims.length === 1 || this.isTogether(claims) ? undefined : this.decideApart(claims);
   }
 
   private isTogether(claims: readonly Claim[]): boolean {

@@ -1,3 +1,4 @@
+import { LRUCache } from 'lru-cache';
 import { type Claim, repeatsCounter, sameClaims } from '../model/claim.js';
 import {
   admits,
@@ -15,6 +16,8 @@ import { StoreWrapper } from './store-wrapper.js';
 /** A refusal lives under a second, so that a change made on another instance is seen within one. */
 const LIFE_MS = 900;
 const MAX_KEYS = 100_000;
+/** This many keys are never changed within one round trip. */
+const MAX_CHANGED_KEYS = 5000;
 
 export interface RefusalCacheOptions {
   readonly clock: Clock;
@@ -68,6 +71,9 @@ function aged(state: CounterState, elapsedMs: number): CounterState {
 /** Repeats a refusal of a moment ago without asking the store, so that a flood costs it nothing. */
 export class RefusalCache extends StoreWrapper {
   private readonly entries: KeyTable<Entry>;
+  /** Changes are numbered, so that a refusal that was asked before one is not kept after it. */
+  private changes = 0;
+  private readonly lastChangeOfKey = new LRUCache<string, number>({ max: MAX_CHANGED_KEYS });
 
   constructor(
     inner: Store,
@@ -82,21 +88,19 @@ export class RefusalCache extends StoreWrapper {
     const entry = this.find(claims, now);
     if (entry) return entry.states.map((state) => aged(state, now - entry.answeredAt));
     this.invalidate(claims);
+    const { changes } = this;
     return andThen(this.inner.decide(claims), (states) => {
       this.invalidate(claims);
-      if (!admits(claims, states)) this.remember(claims, states, now);
+      if (!admits(claims, states) && !this.changedSince(changes, claims))
+        this.remember(claims, states, now);
       return states;
     });
   }
 
   override apply(claim: Claim, change: Change): MaybePromise<CounterState | undefined> {
-    if (change.verb === 'recall') return this.inner.apply(claim, change);
-    if (change.verb !== 'peek') this.invalidate([claim]);
-    // A refusal that was on its way when the change was asked is outdated by the change's answer.
-    return andThen(this.inner.apply(claim, change), (state) => {
-      this.invalidate([claim]);
-      return state;
-    });
+    this.invalidate([claim]);
+    if (change.verb !== 'peek') this.lastChangeOfKey.set(claim.key, ++this.changes);
+    return this.inner.apply(claim, change);
   }
 
   override async close(): Promise<void> {
@@ -127,6 +131,10 @@ export class RefusalCache extends StoreWrapper {
     const entry = new Entry(claims, states, now, askedAt + life, performance.now() + life);
     if (!this.entries.reserve(claims.length, now)) return;
     for (const { quota, key } of claims) this.entries.add(quota.budget, key, entry);
+  }
+
+  private changedSince(changes: number, claims: readonly Claim[]): boolean {
+    return claims.some(({ key }) => (this.lastChangeOfKey.get(key) ?? 0) > changes);
   }
 
   private invalidate(claims: readonly Claim[]): void {

@@ -32,6 +32,7 @@ export function memoryStack(memory: LocalStore, options: StackOptions): Store {
 export function redisStack(redis: RemoteStore, memory: LocalStore, options: StackOptions): Store {
   const fallback: Store = new FallbackStore(redis, memory, {
     ...options,
+    decideIfApart: (claims) => crossShard.decideIfApart(claims),
     onDelivery: (claim, change, state) => void notifier.noteChange(claim, change, state),
   });
   const crossShard = new CrossShardStore(fallback, (claim) => redis.partitionOf(claim));

@@ -227,7 +227,7 @@ describeWithRedis('prefetch', () => {
       expect(findViolations(admissions, { max: rule.max, windowMs }).violations).toEqual([]);
       const isInBlock = ({ askedAt, answeredAt }) =>
         blocks.some(({ from, to }) => askedAt >= from && answeredAt < to);
-      expect(admissions.filter(isInBlock)).toEqual([]);
+      expect(admissions.filter(isInBlock).map(({ askedAt }) => [askedAt, blocks])).toEqual([]);
       if (isLong) {
         const spent = admissions.reduce((sum, { cost }) => sum + cost, 0);
         expect((await fleet[0].limiter.peek(rule)).used).toBe(spent);

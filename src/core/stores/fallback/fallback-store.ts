@@ -26,6 +26,10 @@ export interface FallbackOptions {
   readonly overrides: Overrides;
   /** Is told of each change that reaches Redis after its caller was answered. */
   readonly onDelivery: DeliveryListener;
+  /** A server may show that it has shards only by turning a decision down. This then takes over. */
+  readonly decideIfApart: (
+    claims: readonly Claim[],
+  ) => Promise<readonly CounterState[]> | undefined;
 }
 
 /** The state of a charge that the fallback made, with the way on which it reaches Redis. */
@@ -48,7 +52,7 @@ export class FallbackStore implements Store {
   constructor(
     private readonly remote: RemoteStore,
     private readonly local: LocalStore,
-    options: FallbackOptions,
+    private readonly options: FallbackOptions,
   ) {
     const { clock, overrides, maxMemoryKeys: maxKeys } = options;
     const onDelivery: DeliveryListener = (claim, change, state) => {
@@ -72,10 +76,7 @@ export class FallbackStore implements Store {
   decide(claims: readonly Claim[]): MaybePromise<readonly CounterState[]> {
     if (this.writeBack.isDue) for (const claim of claims) this.writeBack.counter(claim);
     return andThen(this.remote.decide(claims), (answer) => {
-      if (answer instanceof NoAnswer) {
-        const states = this.answers.decide(claims);
-        return states.map((state, i) => this.owe(claims[i]!, i, state, answer));
-      }
+      if (answer instanceof NoAnswer) return this.decideWithoutRedis(claims, answer);
       for (let i = 0; i < claims.length; i++) this.observe(claims[i]!, answer[i]!);
       return answer;
     });
@@ -140,6 +141,16 @@ export class FallbackStore implements Store {
       return { ...state, delivery: this.writeBack.adopt(claim, index, outcome) };
     debt?.add(claim.quota.cost, claim.quota.held);
     return { ...state, debt };
+  }
+
+  private decideWithoutRedis(
+    claims: readonly Claim[],
+    answer: NoAnswer,
+  ): MaybePromise<readonly CounterState[]> {
+    const apart = answer.outcome === 'not-run' ? this.options.decideIfApart(claims) : undefined;
+    return (
+      apart ?? this.answers.decide(claims).map((state, i) => this.owe(claims[i]!, i, state, answer))
+    );
   }
 
   private applyWithoutRedis(
