@@ -62,6 +62,23 @@ export function RateLimit<const Rules extends readonly (string | LooseRule)[]>(
 }
 
 /**
+ * Gives a parameter the decision of this call, all its rules together. Its `settle` corrects the
+ * cost, also after the method has returned. Without any rule, the decision is unlimited.
+ *
+ * @example
+ * chat(@Body() dto: ChatDto, @RateLimitDecision() decision: Decision) {}
+ */
+export function RateLimitDecision(): ParameterDecorator {
+  return (target, name, index): void => {
+    const descriptor = name === undefined ? undefined : Object.getOwnPropertyDescriptor(target, name);
+    // Nest is not told of this parameter, so no pipe sees it. The method's entry fills it in.
+    const declared = declarationAt('RateLimitDecision', target, name ?? 'constructor', descriptor);
+    declared.decisionParameters.push(index);
+    tieToApp(target);
+  };
+}
+
+/**
  * Exempts a class or method from the rules that it would inherit from the module or its class:
  * all of them, or those with the given names. Its own `@RateLimit` still applies.
  */

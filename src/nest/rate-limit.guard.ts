@@ -8,19 +8,45 @@ import {
 } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
 import { RateLimitConfigError } from '../core/input/errors.js';
-import { AppHandle, registrationsOf } from './wiring/app-handle.js';
+import { Call, callOf } from './call/call.js';
+import { chargeIfAnsweredByGuard, takeDeposit, watchVerdict } from './call/turned-away.js';
+import { registrationsOf } from './internals/container.js';
+import { decide } from './rate-limit.interceptor.js';
 import { firstRuleSite } from './rules/declarations.js';
+import { Stage } from './rules/sources.js';
+import { AppHandle } from './wiring/app-handle.js';
 
-/** Decides the rules that read only the request. The module puts it ahead of all other guards. */
+const pass = (): boolean => true;
+
+/** Decides the first stage of a call that the app's own guards will see next. */
+async function decideAheadOfGuards(call: Call): Promise<void> {
+  const rules = call.takeRules(Stage.beforeGuards);
+  if (call.plan.mayPostpone) call.postponed = [];
+  await decide(call, rules, call.postponed);
+  chargeIfAnsweredByGuard(call);
+  if (call.stages !== call.plan.stages) await takeDeposit(call);
+}
+
+function decideUpTo(call: Call, stage: number): boolean | Promise<boolean> {
+  const rules = call.takeRules(stage);
+  return rules.length === 0 || decide(call, rules).then(pass);
+}
+
+/** Starts each call, and decides the rules that read only the request. It runs before other guards. */
 @Injectable()
 export class RateLimitGuard implements CanActivate, OnModuleInit {
+  private readonly app: AppHandle | undefined;
+
+  /** `handle` is absent without the module, and under `useMocker` it is then a mock. */
   constructor(
-    @Optional() @Inject(AppHandle) private readonly app?: AppHandle,
+    @Optional() @Inject(AppHandle) private readonly handle?: AppHandle,
     @Optional() @Inject(ModulesContainer) private readonly modules?: ModulesContainer,
-  ) {}
+  ) {
+    this.app = AppHandle.ifReal(handle);
+  }
 
   onModuleInit(): void {
-    if (this.app || !this.modules) return;
+    if (this.handle || !this.modules) return;
     const sites = registrationsOf(this.modules).map(({ type }) => firstRuleSite(type));
     throw new RateLimitConfigError(
       `${sites.find(Boolean) ?? 'RateLimitGuard'}: nothing enforces @RateLimit. Add ` +
@@ -29,7 +55,29 @@ export class RateLimitGuard implements CanActivate, OnModuleInit {
   }
 
   canActivate(context: ExecutionContext): boolean | Promise<boolean> {
-    const decided = this.app?.runtime?.begin(context);
-    return decided ? decided.then(() => true) : true;
+    const runtime = this.app?.runtime;
+    const plan = runtime?.registry.planOfHandler(context);
+    // The guard may be bound both globally and to the class.
+    if (!runtime || !plan?.guarded || callOf(context)?.context === context) return true;
+    const call = new Call(runtime, plan, context);
+    const isHttp = call.transport.kind === 'http';
+    call.transport.keep(context, call);
+    if (plan.followsCall || (plan.mayTakeSlots && !isHttp)) {
+      const outcome = call.follow();
+      if (!isHttp) call.releaseGuardHold = outcome.holdUntilHangUp();
+    }
+    // A hybrid app's microservices have global guards of their own, which cannot be counted here.
+    const isGuarded = plan.needsLastGuard && (call.transport.needsOwnEnhancers || runtime.isGuarded(plan.site));
+    if (isGuarded || call.releaseGuardHold) watchVerdict(call);
+    return isGuarded ? decideAheadOfGuards(call).then(pass) : decideUpTo(call, Stage.beforeGuards);
   }
 }
+
+/** Decides the rules that read the user. It runs after all other guards and before any interceptor. */
+export const lastGuard: CanActivate = {
+  canActivate(context) {
+    const call = callOf(context);
+    call?.passGuards();
+    return !call || decideUpTo(call, Stage.afterGuards);
+  },
+};

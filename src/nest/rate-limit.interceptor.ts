@@ -4,31 +4,84 @@ import {
   Injectable,
   type NestInterceptor,
 } from '@nestjs/common';
-import { defer, finalize, from, mergeMap, type Observable, tap } from 'rxjs';
+import { finalize, type Observable, tap } from 'rxjs';
 import { type Call, callOf } from './call/call.js';
+import type { Outcome } from './call/outcome.js';
+import { followWork } from './call/work.js';
+import type { BoundRule } from './rules/parsed-rule.js';
 import { Stage } from './rules/sources.js';
 
-function decideAndHandle(call: Call, next: CallHandler): Observable<unknown> {
-  const decided = call.advance(Stage.afterGuards);
-  return decided ? from(decided).pipe(mergeMap(() => next.handle())) : next.handle();
+// The path of a call:
+//
+//   @RateLimit → RateLimitInterceptor (key from the arguments) → RateLimiter.consume → store
+//                                          a refusal → RateLimitExceptionFilter → 429
+//
+// Nest shows an interceptor the request, but not the arguments that pipes make of it. So the method
+// is wrapped at boot, and this wrapper, its entry, hands the arguments to the interceptor.
+// Rules that need no arguments are decided earlier, by RateLimitGuard, with the same `decide`.
+
+/**
+ * Decides these rules for a call, all or nothing, and rejects with the exception if they refuse it.
+ * With `postponed`, the rules that cannot be read before the guards are put there instead.
+ */
+export async function decide(
+  call: Call,
+  rules: readonly BoundRule[],
+  postponed?: BoundRule[],
+): Promise<void> {
+  const reading = call.app.claims.read(rules, call, postponed);
+  const limits = Array.isArray(reading) ? reading : await reading;
+  if (limits.length === 0) return;
+  const decision = await call.consume(limits);
+  return call.enforce(decision, limits);
+}
+
+/** Keeps a call alive until the other interceptors are done with it, and notes how they answer. */
+function followAnswer(call: Call, outcome: Outcome, next: CallHandler): Observable<unknown> {
+  const { worksInInterceptor } = call.plan;
+  const release = worksInInterceptor ? outcome.hold() : outcome.holdUntilHangUp();
+  call.releaseGuardHold?.();
+  return next.handle().pipe(
+    tap({
+      next: (value) => (worksInInterceptor ? outcome.noteResult(value) : outcome.noteAnswer(value)),
+      error: (error: unknown) => outcome.noteError(error),
+    }),
+    finalize(release),
+  );
 }
 
 /**
- * Decides the rules that need the user, and sees the call out. Those that need the arguments follow
- * at the method's entry. The module attaches it to the handlers that need it.
+ * Decides the rules that read a method's arguments, and follows the calls whose end matters to a
+ * rule. The module binds it to the handlers that need it.
  */
 @Injectable()
 export class RateLimitInterceptor implements NestInterceptor {
   intercept(context: ExecutionContext, next: CallHandler): Observable<unknown> {
     const call = callOf(context);
     if (!call) return next.handle();
-    const { outcome } = call;
-    if (!outcome) return decideAndHandle(call, next);
-    const release = outcome.hold();
-    call.onIntercepted?.();
-    return defer(() => decideAndHandle(call, next)).pipe(
-      tap({ error: (error: unknown) => outcome.noteError(error) }),
-      finalize(release),
-    );
+    call.interceptor = this;
+    return call.outcome ? followAnswer(call, call.outcome, next) : next.handle();
+  }
+
+  /**
+   * Takes the arguments from the method's entry, decides the rules that are left, and then runs the
+   * method. Where Nest runs no interceptor, as for a provider, the entry calls this by itself.
+   *
+   * @internal
+   */
+  enter(call: Call, args: unknown[], method: () => unknown): unknown {
+    call.args = args;
+    const rules = call.takeRules(Stage.afterPipes);
+    const admit = (): Promise<void> | undefined => (rules.length > 0 ? decide(call, rules) : undefined);
+    const work = (): unknown => {
+      for (const index of call.plan.decisionParameters) args[index] = call.decision;
+      return method();
+    };
+    const { followsCall, mayTakeSlots } = call.plan;
+    if (call.outcome || followsCall || (mayTakeSlots && rules.length > 0)) {
+      return followWork(call, admit, work);
+    }
+    const admitted = admit();
+    return admitted ? admitted.then(work) : work();
   }
 }

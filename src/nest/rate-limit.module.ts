@@ -9,10 +9,12 @@ import {
   type OnModuleDestroy,
   type OnModuleInit,
 } from '@nestjs/common';
-import { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
+import { ApplicationConfig, HttpAdapterHost, LazyModuleLoader, ModulesContainer } from '@nestjs/core';
 import { RateLimitConfigError } from '../core/input/errors.js';
-import { AppHandle, wrappersOf } from './wiring/app-handle.js';
-import { checkNotRebound } from './wiring/enforceability.js';
+import type { Consumer } from './call/call.js';
+import { bindGlobally, checkContainer, registrationsOf, watchLazyLoads } from './internals/container.js';
+import { checkMetadata } from './internals/metadata.js';
+import { checkPipelineHooks } from './internals/pipeline-hooks.js';
 import { parseModuleOptions, type RateLimitModuleOptions } from './module-options.js';
 import { RateLimitExceptionFilter } from './rate-limit.filter.js';
 import { RateLimitGuard } from './rate-limit.guard.js';
@@ -20,6 +22,8 @@ import { RateLimitInterceptor } from './rate-limit.interceptor.js';
 import { RateLimiter } from './rate-limiter.js';
 import type { WidenedRule } from './rules/rule-options.js';
 import { Runtime } from './runtime.js';
+import { AppHandle } from './wiring/app-handle.js';
+import { checkNotReplaced } from './wiring/enforceability.js';
 
 /** The options, with rules that come from variables or JSON files. */
 interface WidenedOptions<Name extends string = string> extends Omit<
@@ -37,17 +41,32 @@ interface ForRoot {
   <Name extends string>(options: WidenedOptions<Name>): DynamicModule;
 }
 
-const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } = new ConfigurableModuleBuilder<
+/** The injection token of the module's options, for `overrideProvider` in tests. */
+export const RATE_LIMIT_OPTIONS = Symbol('RATE_LIMIT_OPTIONS');
+
+/** What the class behind `forRootAsync({ useClass })` or `useExisting` implements. */
+export interface RateLimitOptionsFactory {
+  createRateLimitOptions(): RateLimitModuleOptions | Promise<RateLimitModuleOptions>;
+}
+
+const { ConfigurableModuleClass } = new ConfigurableModuleBuilder<
   RateLimitModuleOptions | WidenedOptions
->({ moduleName: 'RateLimit', alwaysTransient: true })
+>({ moduleName: 'RateLimit', optionsInjectionToken: RATE_LIMIT_OPTIONS, alwaysTransient: true })
   .setClassMethodName('forRoot')
   .setFactoryMethodName('createRateLimitOptions')
+  .setExtras({}, (definition) => ({ ...definition, exports: [RATE_LIMIT_OPTIONS] }))
   .build();
 
-/** Runs as a provider factory, since Nest has read all enhancers by the time of `onModuleInit`. */
+function createHandle(modules: ModulesContainer, lazyLoader: LazyModuleLoader): AppHandle {
+  checkContainer(modules, AppHandle);
+  const handle = new AppHandle(modules);
+  watchLazyLoads(lazyLoader, (loaded, instantiate) => handle.load(loaded, instantiate));
+  return handle;
+}
+
+/** This runs as a provider factory, since Nest has read all enhancers before `onModuleInit`. */
 async function startRuntime(
   options: RateLimitModuleOptions | undefined,
-  app: AppHandle,
   modules: ModulesContainer,
   config: ApplicationConfig,
   adapterHost: HttpAdapterHost,
@@ -59,21 +78,26 @@ async function startRuntime(
         'factory returns the options.',
     );
   }
-  const runtime = await Runtime.start(parseModuleOptions(options), {
-    modules,
-    config,
-    adapterHost,
-  });
+  checkMetadata();
+  await checkPipelineHooks();
+  return Runtime.start(parseModuleOptions(options), { modules, config, adapterHost });
+}
+
+/** Lets calls in, now that the injector holds the `RateLimiter` that they are to ask. */
+async function startEnforcing(
+  runtime: Runtime,
+  rateLimiter: Consumer,
+  handle: AppHandle,
+): Promise<boolean> {
+  runtime.rateLimiter = rateLimiter;
   try {
-    app.start(runtime);
+    handle.start(runtime);
+    bindGlobally(runtime.host.config, new RateLimitGuard(handle), new RateLimitExceptionFilter());
   } catch (error) {
-    await runtime.limiter.close();
+    await runtime.close();
     throw error;
   }
-  // APP_GUARD would come after the app's guards, and APP_FILTER could outrank its filters.
-  config.getGlobalGuards().unshift(new RateLimitGuard(app));
-  config.getGlobalFilters().unshift(new RateLimitExceptionFilter(app));
-  return runtime;
+  return true;
 }
 
 const EXPORTED = [RateLimiter, RateLimitGuard, RateLimitInterceptor, RateLimitExceptionFilter];
@@ -84,20 +108,20 @@ const EXPORTED = [RateLimiter, RateLimitGuard, RateLimitInterceptor, RateLimitEx
   providers: [
     {
       provide: AppHandle,
-      useFactory: (modules: ModulesContainer) => new AppHandle(modules),
-      inject: [ModulesContainer],
+      useFactory: createHandle,
+      inject: [ModulesContainer, LazyModuleLoader],
     },
     {
       provide: Runtime,
       useFactory: startRuntime,
       inject: [
-        { token: MODULE_OPTIONS_TOKEN, optional: true },
-        AppHandle,
+        { token: RATE_LIMIT_OPTIONS, optional: true },
         ModulesContainer,
         ApplicationConfig,
         HttpAdapterHost,
       ],
     },
+    { provide: 'RateLimitEnforcing', useFactory: startEnforcing, inject: [Runtime, RateLimiter, AppHandle] },
     ...EXPORTED,
   ],
   exports: [AppHandle, Runtime, ...EXPORTED],
@@ -119,29 +143,26 @@ export class RateLimitModule
     // Nest 10 tells modules apart by serialising this. The factory hides a borrowed client from
     // that, and the id keeps a second forRoot from being dropped as a copy of the first.
     providers: [
-      { provide: MODULE_OPTIONS_TOKEN, useFactory: () => options },
+      { provide: RATE_LIMIT_OPTIONS, useFactory: () => options },
       { provide: 'RateLimitModuleId', useValue: randomUUID() },
     ],
+    exports: [RATE_LIMIT_OPTIONS],
   });
 
   onModuleInit(): void {
     const { registry, host } = this.runtime;
     this.app.prepareForeign();
-    for (const { instance, metatype, inject } of wrappersOf(host.modules)) {
-      if (inject || !metatype || !instance) continue;
-      for (const plan of registry.prepare(metatype as never).plans) {
-        checkNotRebound(instance as object, plan);
-      }
+    for (const { type, instance } of registrationsOf(host.modules)) {
+      for (const plan of registry.prepare(type).plans) if (instance) checkNotReplaced(instance, plan);
     }
   }
 
   /** The server is still up, and would wait for the requests that are queued here. */
-  onModuleDestroy(): void {
-    this.runtime.limiter.stopWaiting();
+  async onModuleDestroy(): Promise<void> {
+    await this.runtime.limiter.stopWaiting();
   }
 
-  async onApplicationShutdown(): Promise<void> {
-    await this.runtime.limiter.close();
-    await this.runtime.responder.close();
+  onApplicationShutdown(): Promise<void> {
+    return this.runtime.close();
   }
 }

@@ -1,30 +1,39 @@
-import { type ExecutionContext, Logger, type Type } from '@nestjs/common';
+import { Logger } from '@nestjs/common';
 import type { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
-import { AddressKeys } from '../core/input/address.js';
-import { Catalog } from '../core/catalog/catalog.js';
-import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
-import { Reporter } from '../core/model/events.js';
-import { LimitReader } from '../core/catalog/limit-reader.js';
 import type { Administration } from '../core/administration.js';
-import type { Limiter } from '../core/limiter.js';
+import { Catalog } from '../core/catalog/catalog.js';
+import { LimitReader } from '../core/catalog/limit-reader.js';
 import { Overrides } from '../core/catalog/overrides.js';
-import type { MaybePromise } from '../core/model/store.js';
-import { registrationsOf } from './wiring/app-handle.js';
-import { hasOwnGuards } from './wiring/attach.js';
-import { Call, callOf } from './call/call.js';
+import { AddressKeys } from '../core/input/address.js';
+import type { Limiter } from '../core/limiter.js';
+import { Reporter } from '../core/model/events.js';
+import type { Consumer } from './call/call.js';
 import { ClaimReader } from './call/claims.js';
-import { ClassNames } from './rules/class-names.js';
-import { ClientAddresses } from './transports/client-address.js';
-import { firstRuleSite } from './rules/declarations.js';
-import { Responder } from './transports/responder.js';
+import { nextTurn } from './call/next-turn.js';
+import { countGlobalGuards, registrationsOf } from './internals/container.js';
 import { Providers } from './internals/providers.js';
 import { RouteTable } from './internals/routes.js';
 import type { ModuleSettings } from './module-options.js';
 import { openLimiter, type SharedData } from './open-store.js';
-import type { Plan } from './rules/plan.js';
+import { RateLimitExceptionFilter } from './rate-limit.filter.js';
+import { lastGuard, RateLimitGuard } from './rate-limit.guard.js';
+import { RateLimitInterceptor } from './rate-limit.interceptor.js';
+import { ClassNames } from './rules/class-names.js';
+import { firstRuleSite } from './rules/declarations.js';
 import { Planner } from './rules/planner.js';
-import { Registry } from './wiring/registry.js';
 import type { Site } from './rules/site.js';
+import { ClientAddresses } from './transports/client-address.js';
+import { Responder } from './transports/responder.js';
+import type { App } from './wiring/app-handle.js';
+import { hasOwnGuards } from './wiring/attach.js';
+import { Registry } from './wiring/registry.js';
+
+const ENHANCERS = {
+  firstGuard: RateLimitGuard,
+  lastGuard,
+  interceptor: new RateLimitInterceptor(),
+  filter: new RateLimitExceptionFilter(),
+};
 
 /** The parts of a Nest app that the runtime works with. */
 export interface Host {
@@ -33,10 +42,11 @@ export interface Host {
   readonly adapterHost: HttpAdapterHost;
 }
 
-/** All the rate-limiting state of one app. */
-export class Runtime {
+/** The runtime holds all the rate-limiting state of one app. */
+export class Runtime implements App {
   readonly reporter = new Reporter(new Logger('RateLimit'));
   readonly catalog = new Catalog();
+  readonly interceptor = ENHANCERS.interceptor;
   readonly overrides: Overrides;
   readonly registry: Registry;
   readonly responder: Responder;
@@ -44,8 +54,11 @@ export class Runtime {
   readonly limits: LimitReader;
   limiter!: Limiter;
   administration!: Administration;
-  /** Undefined in memory. */
+  /** There is no shared data in memory. */
   shared: SharedData | undefined;
+  /** The module sets this once Nest has made the provider, which itself needs the runtime. */
+  rateLimiter!: Consumer;
+  private readonly guarded = new Map<Site, boolean>();
 
   private constructor(
     readonly options: ModuleSettings,
@@ -56,22 +69,14 @@ export class Runtime {
     if (options.onEvent) reporter.listeners.push(options.onEvent);
     const addressKeys = new AddressKeys(options.ipv6Prefix);
     this.overrides = new Overrides(options.clock);
+    this.limits = new LimitReader(catalog, addressKeys);
+    this.responder = new Responder(options, reporter);
     this.claims = new ClaimReader(
       new ClientAddresses(addressKeys, host.adapterHost, reporter, options.clientAddress),
       reporter,
+      options.skip,
     );
-    this.limits = new LimitReader(catalog, addressKeys);
-    this.responder = new Responder(options, reporter);
-    const providers = new Providers(host.modules);
-    const registrations = registrationsOf(host.modules);
-    const classNames = new ClassNames(registrations.filter(({ type }) => firstRuleSite(type)));
-    const planner = new Planner(catalog, classNames, options.policies, options.global);
-    this.registry = new Registry(planner, options.enabled, { routes, providers });
-    for (const { type } of registrations) this.registry.prepare(type);
-    (planner as { finish?(sites: readonly Site[], providers: Providers): void }).finish?.(
-      this.registry.sites,
-      providers,
-    );
+    this.registry = this.planAll();
   }
 
   /** Checks every rule before it opens a connection. */
@@ -81,43 +86,49 @@ export class Runtime {
     return Object.assign(runtime, await openLimiter(options, runtime));
   }
 
-  /** Starts the call that Nest's guards are looking at, unless it has no rules or has started. */
-  begin(context: ExecutionContext): MaybePromise<void> {
-    const plan = this.registry.planOfHandler(context);
-    if (!plan) return;
-    const { transport } = plan.site;
-    if (!plan.guarded || callOf(context)?.context === context) return;
-    const call = new Call(this, plan, context);
-    transport.keep(context, call);
-    return call.begin();
-  }
-
-  /** The call of a handler that our guard has not seen. */
-  enterLate(owner: object, name: string, context: ExecutionContext): Call | undefined {
-    const plan = this.registry.planOfMethod(context.getClass(), owner, name);
-    return plan && new Call(this, plan, context);
-  }
-
-  providerPlan(type: Type, owner: object, name: string): Plan | undefined {
-    const plan = this.registry.planOfMethod(type, owner, name);
-    return plan?.site.transport.kind === 'provider' ? plan : undefined;
-  }
-
-  providerCall(plan: Plan, args: unknown[], signal: AbortSignal | undefined): Call {
-    const context = new ExecutionContextHost(args, plan.site.type, plan.site.method);
-    context.setType('provider');
-    return new Call(this, plan, context, signal);
-  }
-
-  /** Whether any guard but ours runs before this handler. */
+  /** The answer is found at the first call, since an app adds global guards after the boot. */
   isGuarded(site: Site): boolean {
-    const { config } = this.host;
-    const globalGuards = config.getGlobalGuards().length + config.getGlobalRequestGuards().length;
-    return globalGuards > 1 || hasOwnGuards(site);
+    let isGuarded = this.guarded.get(site);
+    if (isGuarded === undefined) {
+      isGuarded = countGlobalGuards(this.host.config) > 1 || hasOwnGuards(site, ENHANCERS);
+      this.guarded.set(site, isGuarded);
+    }
+    return isGuarded;
+  }
+
+  track(work: Promise<unknown>): void {
+    this.limiter.track(work);
   }
 
   /** Resolves when the store has all that this app owes it. */
-  flush(): Promise<void> {
-    return this.limiter.flush();
+  async flush(): Promise<void> {
+    // A response that was just sent reports its end, and so settles its call, within this turn.
+    await nextTurn();
+    await this.limiter.flush();
+  }
+
+  async close(): Promise<void> {
+    await this.limiter.close();
+    await this.responder.close();
+  }
+
+  private planAll(): Registry {
+    const { options, host, routes, claims } = this;
+    const providers = new Providers(host.modules);
+    const registrations = registrationsOf(host.modules);
+    const classNames = new ClassNames(registrations.filter(({ type }) => firstRuleSite(type)));
+    const planner = new Planner(this.catalog, classNames, options.policies, options.global);
+    const registry = new Registry({
+      planner,
+      routes,
+      providers,
+      enhancers: ENHANCERS,
+      enabled: options.enabled,
+      postponesAll: claims.postponesAll,
+    });
+    for (const { type } of registrations) registry.prepare(type);
+    planner.finish(registry.sites, providers);
+    claims.checkProviders(providers);
+    return registry;
   }
 }

@@ -1,63 +1,91 @@
-import type { ServerResponse } from 'node:http';
 import type { ArgumentsHost, ExecutionContext } from '@nestjs/common';
+import type { ResolvedLimit } from '../../core/catalog/resolved-limit.js';
+import { takesSlot } from '../../core/model/claim.js';
+import type { Decision } from '../../core/model/decision.js';
 import { Reservation } from '../../core/settlement/reservation.js';
-import { andThen, type MaybePromise } from '../../core/model/store.js';
-import { type Claim } from '../../core/model/claim.js';
 import { waits } from '../../core/waiting/waiting-room.js';
 import { RequestScope } from '../internals/providers.js';
-import { transportOfKind } from '../transports/index.js';
+import type { BoundRule } from '../rules/parsed-rule.js';
+import type { Plan } from '../rules/plan.js';
+import type { Site } from '../rules/site.js';
+import { type CallContext, Stage } from '../rules/sources.js';
+import { isUpload } from '../transports/http.js';
+import { callOf as keptCallOf, whileWaiting } from '../transports/index.js';
+import type { Responder } from '../transports/responder.js';
 import { onResponseEnd } from '../transports/response/end.js';
 import { rawOf } from '../transports/response/response.js';
-import { Ending, Outcome } from './outcome.js';
-import type { BoundRule, Plan } from '../rules/plan.js';
-import type { Runtime } from '../runtime.js';
-import { Stage, type CallContext } from '../rules/sources.js';
-import { isUpload } from '../transports/http.js';
-import { type Transport } from '../transports/transport.js';
-import { followResult } from './work.js';
+import type { Transport } from '../transports/transport.js';
+import type { ClaimReader } from './claims.js';
+import { nextTurn } from './next-turn.js';
+import { Ending, Outcome, type OutcomeServices } from './outcome.js';
 
-/** Off HTTP nothing tells of a call that an outer interceptor ends. Its charges stand after this. */
-export const CONFIRM_AFTER_MS = 2000;
+/** The part of `RateLimiter` that decorators use, and thus all that a mock of it needs. */
+export interface Consumer {
+  consume(limits: readonly ResolvedLimit[], options?: { signal?: AbortSignal }): Promise<Decision>;
+}
+
+/** Takes over a call at its method's entry, and returns what the method's caller is to get. */
+export interface EntryListener {
+  enter(call: Call, args: unknown[], work: () => unknown): unknown;
+}
+
+/** What a call needs from its app. */
+export interface CallServices extends OutcomeServices {
+  readonly claims: ClaimReader;
+  /** The `RateLimiter` that Nest's injector holds, which a test may have replaced. */
+  readonly rateLimiter: Consumer;
+  readonly responder: Responder;
+  /** The interceptor for the calls on which Nest has run none. */
+  readonly interceptor: EntryListener;
+  /** Tells whether any guard but ours runs before this handler. */
+  isGuarded(site: Site): boolean;
+}
 
 /** Finds the call that a context of Nest belongs to. */
 export function callOf(host: ArgumentsHost): Call | undefined {
-  return transportOfKind(host.getType())?.callOf(host) as Call | undefined;
+  return keptCallOf(host) as Call | undefined;
 }
 
-/** One call on its way through a plan. Each stage is decided once, however often it is asked. */
+/** A call is one request, message or method call on its way through the stages of a plan. */
 export class Call implements CallContext {
   readonly transport: Transport;
+  /** The rules of each stage. They differ from the plan's for an upload. */
+  readonly stages: readonly (readonly BoundRule[])[];
   args: readonly unknown[] = [];
-  /** Present if some rule cares how the call ends. */
-  outcome: Outcome | undefined;
-  /** Off HTTP, ends the hold that keeps the call open until the interceptor takes over. */
-  onIntercepted: (() => void) | undefined;
-  private readonly stages: readonly (readonly BoundRule[])[];
-  private nextPoint = Stage.beforeGuards;
   exempt: boolean | undefined = undefined;
-  private scope: RequestScope | undefined;
+  /** The outcome is present once a rule cares how the call ends. */
+  outcome: Outcome | undefined = undefined;
+  /** The interceptor that Nest has run for this call. The method's entry hands it the arguments. */
+  interceptor: EntryListener | undefined = undefined;
+  /** The rules of the first stage that turned out to need what a guard sets. */
+  postponed: BoundRule[] | undefined = undefined;
+  /** Outside HTTP, this ends the hold that keeps the call alive until the interceptor takes over. */
+  releaseGuardHold: (() => void) | undefined = undefined;
+  /** What the client address has paid while the guards of an upload run. */
+  deposit: Decision | undefined = undefined;
+  /** The limits for which the call was given slots. */
+  slots: readonly ResolvedLimit[] | undefined = undefined;
+  private nextStage = Stage.beforeGuards;
   private guardsPassed = false;
-  /** See `takeDeposit`. */
-  private deposit: Reservation | undefined;
+  private readonly decisions: Decision[] = [];
+  private scope: RequestScope | undefined = undefined;
 
   /** `signal` ends a wait where the transport has no connection to watch. */
   constructor(
-    private readonly runtime: Runtime,
+    readonly app: CallServices,
     readonly plan: Plan,
     readonly context: ExecutionContext,
     private readonly signal?: AbortSignal,
   ) {
     this.transport = plan.site.transport;
     this.stages = plan.uploadStages && isUpload(context) ? plan.uploadStages : plan.stages;
-    if (plan.followsCall) this.outcome = new Outcome(plan.rules, runtime.reporter);
   }
 
-  /** The start of a call that goes through Nest's guards. */
-  begin(): MaybePromise<void> {
-    if (this.outcome && this.transport.kind === 'http') this.followResponse(this.outcome);
-    else this.onIntercepted = this.outcome?.hold();
-    const decided = this.advance(Stage.beforeGuards);
-    return this.stages === this.plan.stages ? decided : andThen(decided, () => this.takeDeposit());
+  /** The decision of all rules so far. Where a mock has answered, it has the mock's members. */
+  get decision(): Decision {
+    const real = this.decisions.filter((decision) => decision instanceof Reservation);
+    const mocked = this.decisions.filter((decision) => !(decision instanceof Reservation));
+    return Object.assign(Reservation.combine(real), ...mocked) as Decision;
   }
 
   provider(token: unknown): unknown {
@@ -65,128 +93,87 @@ export class Call implements CallContext {
     return providers.get(token, type, () => (this.scope ??= new RequestScope(this.context)));
   }
 
+  /** Hands out the rules up to `stage` that are still to be decided. Each is handed out once. */
+  takeRules(stage: number): readonly BoundRule[] {
+    // An interceptor that retries enters the method again, and each entry is charged.
+    if (stage === Stage.afterPipes) this.nextStage = Math.min(this.nextStage, stage);
+    let rules: readonly BoundRule[] = this.postponed?.splice(0) ?? [];
+    for (; this.nextStage <= stage; this.nextStage++) {
+      const due = this.stages[this.nextStage]!;
+      rules = rules.length === 0 ? due : [...rules, ...due];
+    }
+    return rules;
+  }
+
   passGuards(): void {
     this.guardsPassed = true;
-    void this.deposit?.refund();
+    if (this.deposit instanceof Reservation) void this.deposit.refund();
   }
 
-  /** Off HTTP: a guard has thrown `error`, or said no. */
-  turnAway(error: unknown): void {
-    this.outcome?.noteError(error);
-    this.onIntercepted?.();
+  /** Asks the app's `RateLimiter`. A wait ends when the caller leaves. */
+  consume(limits: readonly ResolvedLimit[]): Promise<Decision> {
+    const { rateLimiter } = this.app;
+    if (!limits.some(waits)) return rateLimiter.consume(limits);
+    return whileWaiting(this.context, (hangUp) =>
+      rateLimiter.consume(limits, { signal: this.signal ?? hangUp }),
+    );
   }
 
-  /** Decides the stages up to `point` that are still open. Throws or rejects if one refuses. */
-  advance(point: number): MaybePromise<void> {
-    while (this.nextPoint <= point) {
-      const rules = this.stages[this.nextPoint++]!;
-      const decided = rules.length > 0 ? this.decide(rules) : undefined;
-      if (decided)
-        return this.nextPoint > point ? decided : decided.then(() => this.advance(point));
+  /** Sets a decision's headers and keeps it for the call's end. For a refusal, this rejects. */
+  enforce(decision: Decision, limits: readonly ResolvedLimit[]): Promise<void> | undefined {
+    if (!decision.allowed) return this.refuse(decision);
+    this.decisions.push(decision);
+    if (limits.some(takesSlot)) {
+      this.slots = [...(this.slots ?? []), ...limits.filter(takesSlot)];
+      this.follow();
     }
+    if (decision instanceof Reservation) this.outcome?.add(decision);
+    return this.app.responder.apply(decision, this.context);
   }
 
-  /** Decides what is left, now that the arguments are known, and then runs the method. */
-  enter(args: readonly unknown[], work: () => unknown): unknown {
-    this.args = args;
-    // An interceptor that retries enters again, and each entry is a call.
-    this.nextPoint = Math.min(this.nextPoint, Stage.afterPipes);
-    return this.outcome ? this.enterAndFollow(work) : andThen(this.advance(Stage.afterPipes), work);
+  /** Starts to watch how the call ends, unless that has begun. */
+  follow(): Outcome {
+    if (this.outcome) return this.outcome;
+    return (this.outcome = this.transport.kind === 'http' ? this.followResponse() : this.followCaller());
   }
 
-  private async enterAndFollow(work: () => unknown): Promise<unknown> {
-    const { plan, transport } = this;
-    // Nest still runs a handler whose caller gave up during the pipes. Its slots are gone by then.
-    const late = this.outcome!.ended;
-    const outcome = late ? new Outcome(plan.rules, this.runtime.reporter) : this.outcome!;
-    this.outcome = outcome;
-    const release = outcome.hold();
-    try {
-      if (late) {
-        outcome.note(Ending.abandoned);
-        const decided = this.stages.slice(0, this.nextPoint).flat();
-        await this.decide(decided.filter(({ rule }) => rule.budget.leased));
-      }
-      await this.advance(Stage.afterPipes);
-      this.followOpenStream(outcome);
-      return followResult(await work(), outcome, {
-        lingers: transport.kind !== 'provider' && !plan.isEventStream,
-        streamsAreFollowed: transport.kind === 'http',
-      });
-    } catch (error) {
-      outcome.noteError(error);
-      throw error;
-    } finally {
-      release();
-    }
-  }
-
-  private decide(rules: readonly BoundRule[]): MaybePromise<void> {
-    return andThen(this.runtime.claims.read(rules, this), (claims) => {
-      if (claims.length > 0)
-        return andThen(this.ask(claims), (reservation) => this.enforce(reservation));
-    });
-  }
-
-  private ask(claims: readonly Claim[]): MaybePromise<Reservation> {
-    const signal = claims.some(waits)
-      ? (this.signal ?? this.transport.hangUpSignal(this.context))
-      : undefined;
-    return this.runtime.limiter.decide(claims, signal);
-  }
-
-  /** Rejects for a refusal: a throw through the whole stack would cost more than all the rest. */
-  private enforce(reservation: Reservation): MaybePromise<void> {
-    const { runtime, transport, outcome } = this;
-    const applied = runtime.responder.apply(reservation, this.context);
-    if (!reservation.allowed) {
-      outcome?.note(Ending.refusedLater);
-      return applied;
-    }
-    outcome?.add(reservation);
-    if (outcome && transport.kind !== 'http' && this.nextPoint === Stage.afterGuards) {
-      runtime.limiter.confirmLater(reservation, CONFIRM_AFTER_MS);
-    }
-    return applied;
-  }
-
-  private onResponseEnd(listener: (raw: ServerResponse, whole: boolean) => void): void {
+  /** Calls `listener` when the HTTP response has ended. `whole` is false after a hang-up. */
+  onResponseEnd(listener: (whole: boolean, status: number) => void): void {
     const response = this.transport.response(this.context)!;
-    onResponseEnd(response, (whole) => listener(rawOf(response), whole));
+    onResponseEnd(response, (whole) => listener(whole, rawOf(response).statusCode));
+  }
+
+  private refuse(decision: Decision): Promise<void> | undefined {
+    const { responder } = this.app;
+    this.outcome?.note(Ending.refusedLater);
+    if (this.transport.kind !== 'http') return responder.apply(decision, this.context);
+    // A flood of refusals costs a third less when those of one turn are written together.
+    return nextTurn().then(() => responder.apply(decision, this.context));
   }
 
   /** An HTTP call lasts until its response ends. */
-  private followResponse(outcome: Outcome): void {
+  private followResponse(): Outcome {
+    const outcome = new Outcome(this.plan.rules, this.app);
     const release = outcome.hold();
-    this.onResponseEnd(({ statusCode }, whole) => {
-      if (!whole) outcome.note(Ending.abandoned);
-      else if (statusCode >= 400 || !this.guardsPassed) outcome.note(Ending.failed);
+    this.onResponseEnd((whole, status) => {
+      outcome.noteResponse(status);
+      if (!whole) outcome.hangUp();
+      else if (status >= 400 || !this.guardsPassed) outcome.note(Ending.failed);
       release();
     });
+    return outcome;
   }
 
-  private followOpenStream(outcome: Outcome): void {
-    const closed = this.transport.closeSignal?.(this.context);
-    if (closed && !closed.aborted) closed.addEventListener('abort', outcome.hold());
-  }
-
-  /**
-   * Rules that wait for an upload's body would never count an attempt that a guard turns away.
-   * So the client address pays a deposit, which it gets back once the guards are passed.
-   */
-  private async takeDeposit(): Promise<void> {
-    const { runtime, plan } = this;
-    if (!runtime.isGuarded(plan.site)) return;
-    const postponed = plan.stages[Stage.beforeGuards]!.filter(
-      (bound) => !this.stages[Stage.beforeGuards]!.includes(bound) && !bound.rule.budget.shadow,
-    );
-    const deposits = postponed.map((bound) => runtime.claims.deposit(bound, this));
-    const claims = await Promise.all(deposits).then((all) =>
-      all.filter((claim) => claim !== undefined),
-    );
-    if (claims.length === 0) return;
-    const deposit = (this.deposit = await this.ask(claims));
-    if (!deposit.allowed) return this.enforce(deposit);
-    this.onResponseEnd(() => void deposit.settle());
+  private followCaller(): Outcome {
+    const { transport, context } = this;
+    // Where a handler is given an open stream, every end of that stream looks like a hang-up.
+    const signal = transport.closeSignal?.(context) ? undefined : transport.hangUpSignal(context);
+    const hangUp = (): void => outcome.hangUp();
+    // The signal belongs to a connection, which may outlive many calls.
+    const stopListening = (): void => signal?.removeEventListener('abort', hangUp);
+    const outcome = new Outcome(this.plan.rules, this.app, stopListening);
+    if (signal?.aborted) hangUp();
+    else signal?.addEventListener('abort', hangUp);
+    return outcome;
   }
 }

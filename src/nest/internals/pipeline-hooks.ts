@@ -1,30 +1,35 @@
-import type { ContextType, ExecutionContext } from '@nestjs/common';
+import { type ExecutionContext, ForbiddenException, type Type } from '@nestjs/common';
 import { GuardsConsumer } from '@nestjs/core/guards/guards-consumer.js';
 import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
+import { InterceptorsContextCreator } from '@nestjs/core/interceptors/interceptors-context-creator.js';
 import { PipesConsumer } from '@nestjs/core/pipes/pipes-consumer.js';
-import type { Method } from './methods.js';
+import { RouterExecutionContext } from '@nestjs/core/router/router-execution-context.js';
+import { requireInternal, requireMethods } from './check.js';
+import { type Method, patch } from './methods.js';
 
-// Off HTTP, Nest has no public way to do these two things. Each hook is installed only when a
-// handler needs it, holds no app's state, and leaves all calls but ours as they are.
+// Nest has no public way to do what these hooks do. Each is installed only when a handler needs it,
+// holds no app's state, and leaves the calls of other handlers as they are.
 
-/** The hidden argument by which a handler's wrapper finds its call. */
+/** The hidden argument by which a handler's entry finds its call outside HTTP. */
 export class CallToken {
   constructor(readonly context: ExecutionContext) {}
 }
 
-const hooks = new WeakSet<Method>();
-
-function hook(prototype: object, name: string, wrap: (original: Method) => Method): void {
-  const original = Reflect.get(prototype, name) as Method;
-  if (hooks.has(original)) return;
-  const wrapped = wrap(original);
-  hooks.add(wrapped);
-  Reflect.set(prototype, name, wrapped);
+/** Makes a context for a call that Nest gives none for. */
+export function createContext(
+  kind: string,
+  args: unknown[],
+  type: Type,
+  handler: Method,
+): ExecutionContext {
+  const context = new ExecutionContextHost(args, type, handler);
+  context.setType(kind);
+  return context;
 }
 
-/** A pipe that is bound to all arguments would reject a link, or copy it. */
-export function hideLinksFromPipes(): void {
-  hook(
+/** Keeps tokens from the pipes that are bound to all arguments, which would reject or copy them. */
+export function hideTokensFromPipes(): void {
+  patch(
     PipesConsumer.prototype,
     'apply',
     (apply) =>
@@ -34,25 +39,90 @@ export function hideLinksFromPipes(): void {
   );
 }
 
-/** Tells a call that a guard has turned it away, which on HTTP its response does. */
-export function reportGuardVerdicts(
-  report: (host: ExecutionContext, error: unknown) => void,
-): void {
-  hook(
+const TURNED_AWAY = Symbol('RateLimitTurnedAway');
+
+/** The guards wait for this listener. What it throws replaces their own error. */
+type TurnedAwayListener = (error: unknown) => Promise<void>;
+type WatchedArguments = unknown[] & { [TURNED_AWAY]?: TurnedAwayListener };
+
+/** Calls `listener` if a guard throws or says no to this call. It needs `watchGuards`. */
+export function onTurnedAway(context: ExecutionContext, listener: TurnedAwayListener): void {
+  context.getArgs<WatchedArguments>()[TURNED_AWAY] = listener;
+}
+
+async function reportVerdict(verdict: Promise<boolean>, args: WatchedArguments): Promise<boolean> {
+  let passed: boolean;
+  try {
+    passed = await verdict;
+  } catch (error) {
+    await args[TURNED_AWAY]?.(error);
+    throw error;
+  }
+  if (!passed) await args[TURNED_AWAY]?.(new ForbiddenException());
+  return passed;
+}
+
+/** Makes `onTurnedAway` work. */
+export function watchGuards(): void {
+  patch(
     GuardsConsumer.prototype,
     'tryActivate',
     (tryActivate) =>
-      function (...args) {
-        const verdict = tryActivate.apply(this, args) as Promise<boolean>;
-        const [, callArgs, , , type] = args;
-        if (type === 'http') return verdict;
-        const turnAway = (error?: unknown): void => {
-          const host = new ExecutionContextHost(callArgs as unknown[]);
-          host.setType(type as ContextType);
-          report(host, error);
-        };
-        verdict.then((passed) => passed || turnAway(), turnAway);
-        return verdict;
+      function (...parameters) {
+        const verdict = tryActivate.apply(this, parameters) as Promise<boolean>;
+        const args = parameters[1] as WatchedArguments;
+        // On HTTP our guard is the first, so it has already set its listener if it wants one.
+        const isUnwatched = parameters[4] === 'http' && !args[TURNED_AWAY];
+        return isUnwatched ? verdict : reportVerdict(verdict, args);
       },
   );
+}
+
+const outermost = new WeakSet<object>();
+
+/** Runs this interceptor outside the global and class interceptors, wherever it is bound. */
+export function keepOutermost(interceptor: object): void {
+  outermost.add(interceptor);
+  patch(
+    InterceptorsContextCreator.prototype,
+    'create',
+    (create) =>
+      function (...args) {
+        const all = create.apply(this, args) as object[];
+        const ours = all.find((each) => outermost.has(each));
+        return ours ? [ours, ...all.filter((each) => each !== ours)] : all;
+      },
+  );
+}
+
+/** Lets `choose` replace the function that Nest has taken from a controller for one of its routes. */
+export function chooseRouteHandlers(
+  choose: (instance: object, name: string, handler: Method) => Method,
+): void {
+  patch(
+    RouterExecutionContext.prototype,
+    'create',
+    (create) =>
+      function (instance, handler, name, ...rest) {
+        const isKnown = typeof handler === 'function' && typeof name === 'string';
+        requireInternal(isKnown, 'parameters of RouterExecutionContext.create');
+        const chosen = choose(instance as object, name as string, handler as Method);
+        return create.call(this, instance, chosen, name, ...rest);
+      },
+  );
+}
+
+/** Stops the boot unless Nest still has the methods that are hooked, and calls guards as we expect. */
+export async function checkPipelineHooks(): Promise<void> {
+  requireMethods('ExecutionContextHost', ExecutionContextHost.prototype, 'setType');
+  requireMethods('PipesConsumer', PipesConsumer.prototype, 'apply');
+  requireMethods('InterceptorsContextCreator', InterceptorsContextCreator.prototype, 'create');
+  requireMethods('RouterExecutionContext', RouterExecutionContext.prototype, 'create');
+  requireMethods('GuardsConsumer', GuardsConsumer.prototype, 'tryActivate');
+  const args: unknown[] = [];
+  let seen: ExecutionContext | undefined;
+  const guard = { canActivate: (context: ExecutionContext) => Boolean((seen = context)) };
+  const verdict = new GuardsConsumer().tryActivate([guard], args, {}, () => {}, 'http');
+  const isFirst = seen?.getArgs() === args && seen.getType() === 'http';
+  requireInternal((await verdict) && isFirst, 'GuardsConsumer.tryActivate');
 }

@@ -32,6 +32,18 @@ export function controllerPrefixOf(type: Type): string[] {
   return parts.filter((part): part is string => typeof part === 'string' && part !== '/');
 }
 
+/**
+ * Gives the key that a ts-rest handler has in its contract: text for one of the methods that
+ * ts-rest generates from a multi-route handler, null for a single route, and undefined for others.
+ */
+export function tsRestRouteKeyOf(handler: object): string | null | undefined {
+  for (const key of Reflect.getMetadataKeys(handler) as unknown[]) {
+    const route = Reflect.getMetadata(key, handler) as Record<string, unknown> | undefined;
+    if (route?.appRoute && 'routeKey' in route) return route.routeKey as string | null;
+  }
+  return undefined;
+}
+
 /** Tells the route patterns of an app's HTTP handlers. */
 export class RouteTable {
   /** The `RouterModule` path of each module that a controller is in. */

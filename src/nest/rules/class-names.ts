@@ -1,15 +1,9 @@
 import type { Type } from '@nestjs/common';
-
-/** A class and the name of the module that it is registered in. */
-export interface Registration {
-  readonly type: Type;
-  readonly module: string;
-}
+import type { Registration } from '../internals/container.js';
+import { controllerPrefixOf } from '../internals/routes.js';
 
 function qualified({ type, module }: Registration): string {
-  const route = ['__version__', 'path'].flatMap((key) => Reflect.getMetadata(key, type) as unknown);
-  const parts = route.filter((part) => typeof part === 'string' && part !== '/');
-  return `${type.name}@${[module, ...parts].join(':')}`;
+  return `${type.name}@${[module, ...controllerPrefixOf(type)].join(':')}`;
 }
 
 /** Names classes for their budgets. Those that share a name are told apart by module and route. */
@@ -35,7 +29,7 @@ export class ClassNames {
   }
 }
 
-/** `wanted`, or if that is taken, `wanted~2` and so on. */
+/** Takes the name `wanted`, or else the first of `wanted~2`, `wanted~3` and so on that is free. */
 export function claimName(wanted: string, taken: Set<string>): string {
   let name = wanted;
   for (let number = 2; taken.has(name); number++) name = `${wanted}~${number}`;

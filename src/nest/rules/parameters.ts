@@ -2,10 +2,10 @@ import { type Function as FunctionNode, type Options, parseExpressionAt } from '
 import type { Method } from '../internals/methods.js';
 
 export interface Parameters {
-  /** Undefined for one that is destructured or a rest parameter. */
+  /** A name is undefined for a destructured or rest parameter. */
   readonly names: readonly (string | undefined)[];
   readonly count: number;
-  /** It takes any number more. */
+  /** The method ends in a rest parameter, so it takes any number of arguments. */
   readonly variadic: boolean;
 }
 
@@ -30,7 +30,10 @@ function parse(source: string): FunctionNode['params'] {
   return [];
 }
 
-/** `declaredCount` is the compiler's count, which survives a decorator that wraps the method. */
+/**
+ * Reads a method's parameters from its source text. `declaredCount` is the compiler's count, which
+ * survives a decorator that wraps the method.
+ */
 export function parametersOf(method: Method, declaredCount: number | undefined): Parameters {
   const nodes = parse(Function.prototype.toString.call(method));
   const names = nodes.map((node) => {

@@ -1,15 +1,15 @@
 import type { Type } from '@nestjs/common';
-import { type Declared, declaredOn, prototypesOf } from './declarations.js';
+import { isHeadersParameter, parameterRecordsOf } from '../internals/metadata.js';
 import type { Method } from '../internals/methods.js';
 import type { Providers } from '../internals/providers.js';
-import type { Route, RouteTable } from '../internals/routes.js';
-import { type Parameters, parametersOf } from './parameters.js';
+import { type Route, type RouteTable, tsRestRouteKeyOf } from '../internals/routes.js';
 import { transportsOf } from '../transports/index.js';
 import type { Transport } from '../transports/transport.js';
+import { type Declared, declaredOn, prototypesOf } from './declarations.js';
+import { type Parameters, parametersOf } from './parameters.js';
 
-export const ROUTE_ARGUMENTS = '__routeArguments__';
-/** Nest's number for `@Headers()`. */
-const HEADERS_PARAMETER = 6;
+/** Maps each entry that was put around a handler at boot to the handler inside it. */
+export const unwrapped = new WeakMap<Method, Method>();
 
 /** What a site can look up in its app. */
 export interface SiteLookups {
@@ -17,11 +17,13 @@ export interface SiteLookups {
   readonly providers: Providers;
 }
 
-/** A method of a concrete class, as a place where rules can apply. */
+/** A site is a method of a concrete class, seen as a place where rules can apply. */
 export class Site {
   readonly declared: Declared | undefined;
-  /** The transports that Nest serves it on; for any other method, the provider transport. */
+  /** The transports that Nest serves the method on, or else the provider transport. */
   readonly transports: readonly Transport[];
+  /** The method whose decorators count. ts-rest serves `handler` as `handler_<route key>`. */
+  private readonly declaredAs: string;
   private parsed: Parameters | undefined;
 
   /** `owner` is the prototype that holds the method. */
@@ -31,21 +33,24 @@ export class Site {
     readonly name: string,
     private readonly lookups?: SiteLookups,
   ) {
-    this.declared = declaredOn(owner, name);
+    const routeKey = tsRestRouteKeyOf(this.method);
+    this.declaredAs = routeKey ? name.slice(0, -`_${routeKey}`.length) : name;
+    this.declared = declaredOn(owner, this.declaredAs);
     this.transports = transportsOf(this.method, type);
   }
 
-  /** Every method of a class. An overridden one counts if `super` can limit it: as a provider's. */
+  /** Lists the sites of a class. An overridden provider method counts, since `super` can call it. */
   static allOf(type: Type, lookups?: SiteLookups): Site[] {
     const visible = type.prototype as Record<string, unknown>;
-    const all = prototypesOf(type).flatMap((owner) =>
-      Object.entries(Object.getOwnPropertyDescriptors(owner))
+    return prototypesOf(type).flatMap((owner) => {
+      const sites = Object.entries(Object.getOwnPropertyDescriptors(owner))
         .filter(([name, { value }]) => name !== 'constructor' && typeof value === 'function')
-        .map(([name]) => new Site(type, owner, name, lookups)),
-    );
-    return all.filter(
-      ({ transport, name, method }) => transport.kind === 'provider' || visible[name] === method,
-    );
+        .map(([name]) => new Site(type, owner, name, lookups));
+      const copied = sites.flatMap(({ name, declaredAs }) => (name === declaredAs ? [] : declaredAs));
+      return sites.filter(({ transport, name, method }) =>
+        transport.kind === 'provider' ? !copied.includes(name) : visible[name] === method,
+      );
+    });
   }
 
   get transport(): Transport {
@@ -56,12 +61,12 @@ export class Site {
     return (this.owner as Record<string, Method>)[this.name]!;
   }
 
-  /** Its HTTP routes as declared: with `RouterModule` paths, without global prefix or version. */
+  /** The HTTP routes as declared: with `RouterModule` paths, without global prefix or version. */
   get routes(): readonly Route[] {
     return this.lookups?.routes.declared(this.type, this.method) ?? [];
   }
 
-  /** The providers of its app. */
+  /** The providers of the site's app. */
   get providers(): Providers {
     return this.lookups!.providers;
   }
@@ -76,19 +81,11 @@ export class Site {
     return (this.parsed ??= parametersOf(method, types?.length));
   }
 
-  /** Nest's records of the method's parameter decorators. */
-  get parameterMetadata(): Record<string, { index: number }> {
-    const records: unknown = Reflect.getMetadata(ROUTE_ARGUMENTS, this.type, this.name);
-    return (records ?? {}) as Record<string, { index: number }>;
-  }
-
-  /** Whether this argument is a request header. */
+  /** Tells whether this argument is a request header. */
   isHeader(index: number): boolean {
     return (
-      this.transport.kind === 'http' && `${HEADERS_PARAMETER}:${index}` in this.parameterMetadata
+      this.transport.kind === 'http' &&
+      isHeadersParameter(parameterRecordsOf(this.type, this.name), index)
     );
   }
 }
-
-/** The method inside each wrapper that was put around a handler at boot. */
-export const unwrapped = new WeakMap<Method, Method>();

@@ -1,64 +1,47 @@
-import { types } from 'node:util';
-import type { Type } from '@nestjs/common';
-import type { ModulesContainer } from '@nestjs/core';
-import { STATIC_CONTEXT } from '@nestjs/core/injector/constants.js';
-import type { InstanceWrapper } from '@nestjs/core/injector/instance-wrapper.js';
-import type { Registration } from '../rules/class-names.js';
-import { firstRuleSite } from '../rules/declarations.js';
-import type { Runtime } from '../runtime.js';
+import type { ExecutionContext, Type } from '@nestjs/common';
+import type { CallServices } from '../call/call.js';
+import { type Modules, registrationsOf, watchForeignInstances } from '../internals/container.js';
+import { classOf, firstRuleSite } from '../rules/declarations.js';
+import type { Plan } from '../rules/plan.js';
 
 /** The property by which an instance of a decorated class knows its app. */
 export const APP = Symbol('RateLimitApp');
 
+/** The part of an app's runtime that guards and entries use. */
+export interface App extends CallServices {
+  readonly registry: {
+    prepare(type: Type): unknown;
+    planOfHandler(context: ExecutionContext): Plan | undefined;
+    planOfMethod(type: Type, owner: object, name: string): Plan | undefined;
+  };
+}
+
 export function handleOf(instance: unknown): AppHandle | undefined {
-  return (instance as { [APP]?: AppHandle } | undefined)?.[APP];
-}
-
-export function runtimeOf(instance: unknown): Runtime | undefined {
-  return handleOf(instance)?.runtime;
-}
-
-/** Everything that Nest creates or holds for an app. */
-export function wrappersOf(modules: ModulesContainer): InstanceWrapper[] {
-  return [...modules.values()].flatMap(({ controllers, providers, injectables }) => [
-    ...controllers.values(),
-    ...providers.values(),
-    ...injectables.values(),
-  ]);
-}
-
-/** The classes that Nest constructs for an app. */
-export function registrationsOf(modules: ModulesContainer): Registration[] {
-  return wrappersOf(modules)
-    .filter(({ metatype, inject }) => typeof metatype === 'function' && !inject)
-    .map(({ metatype, host }) => ({ type: metatype as Type, module: host?.name ?? '' }));
+  return AppHandle.ifReal((instance as { [APP]?: unknown } | undefined)?.[APP]);
 }
 
 /**
- * Leads from an app's objects to its runtime. It depends on no provider, so that any provider can
- * have it injected, even one that `forRootAsync` needs.
+ * A handle leads from an app's objects to its runtime. It depends on none of the app's providers, so
+ * any of them can have it injected, even one that `forRootAsync` needs.
  */
 export class AppHandle {
-  runtime: Runtime | undefined;
-  readonly ready: Promise<Runtime>;
-  /** The classes of factory and value providers. */
+  runtime: App | undefined;
+  readonly ready: Promise<App>;
+  /** The classes of factory and value providers, whose instances Nest injects nothing into. */
   private readonly foreign = new Set<Type>();
-  private announce!: (runtime: Runtime) => void;
+  private announce!: (runtime: App) => void;
 
-  constructor(modules: ModulesContainer) {
+  constructor(modules: Modules) {
     this.ready = new Promise((resolve) => (this.announce = resolve));
-    for (const wrapper of wrappersOf(modules)) {
-      if (wrapper.isAlias || (wrapper.metatype && !wrapper.inject)) continue;
-      if (wrapper.metatype) this.watchFactory(wrapper);
-      const host = wrapper.getInstanceByContextId(STATIC_CONTEXT);
-      // Nest 10 overflows the stack on `wrapper.instance` once the provider has failed.
-      if (!host.isResolved) void host.donePromise?.then(() => this.adopt(host.instance));
-      else if (!types.isPromise(host.instance)) this.adopt(host.instance);
-      else host.instance.then((value) => this.adopt(value)).catch(() => {});
-    }
+    watchForeignInstances(modules, (instance) => this.adopt(instance));
   }
 
-  start(runtime: Runtime): void {
+  /** Sorts out the mocks that `useMocker` injects in an app without the module. */
+  static ifReal(value: unknown): AppHandle | undefined {
+    return value instanceof AppHandle && Object.hasOwn(value, 'ready') ? value : undefined;
+  }
+
+  start(runtime: App): void {
     this.runtime = runtime;
     this.announce(runtime);
     this.prepareForeign();
@@ -66,31 +49,31 @@ export class AppHandle {
 
   /** Throws if a rule of a factory or value provider is bad. */
   prepareForeign(): void {
-    for (const type of this.foreign) this.runtime?.registry.prepare(type, true);
+    for (const type of this.foreign) this.runtime?.registry.prepare(type);
   }
 
-  private watchFactory(wrapper: InstanceWrapper): void {
-    const factory = wrapper.metatype as (...dependencies: unknown[]) => unknown;
-    const watched = async (...dependencies: unknown[]): Promise<unknown> =>
-      this.adopt(await factory.apply(wrapper, dependencies));
-    wrapper.metatype = Object.defineProperty(watched, 'name', { value: factory.name });
+  /** Brings lazily loaded modules under the app's limits. A bad rule makes the load fail. */
+  async load(modules: Modules, instantiate: () => unknown): Promise<void> {
+    for (const { type } of registrationsOf(modules)) this.runtime?.registry.prepare(type);
+    const known = this.foreign.size;
+    watchForeignInstances(modules, (instance) => this.adopt(instance));
+    await instantiate();
+    for (const type of [...this.foreign].slice(known)) this.runtime?.registry.prepare(type);
   }
 
-  private adopt(instance: unknown): unknown {
-    if (typeof instance !== 'object' || instance === null) return instance;
-    const type = (Object.getPrototypeOf(instance) as object | null)?.constructor as
-      Type | undefined;
-    if (typeof type !== 'function') return instance;
+  private adopt(instance: unknown): void {
+    if (typeof instance !== 'object' || instance === null) return;
+    const type = classOf(instance);
+    if (typeof type !== 'function') return;
     if (firstRuleSite(type)) {
       Object.defineProperty(instance, APP, { value: this, configurable: true, writable: true });
     }
-    if (this.foreign.has(type)) return instance;
+    if (this.foreign.has(type)) return;
     this.foreign.add(type);
     try {
-      this.runtime?.registry.prepare(type, true);
+      this.runtime?.registry.prepare(type);
     } catch {
-      // Nothing was kept, so `prepareForeign` meets the error again where it can stop the boot.
+      // The registry kept nothing, so the error comes again where it can stop the boot or the load.
     }
-    return instance;
   }
 }

@@ -1,11 +1,10 @@
 import { types } from 'node:util';
 import type { Type } from '@nestjs/common';
 import { RateLimitConfigError } from '../../core/input/errors.js';
+import { isController } from '../internals/handler-metadata.js';
 import { declaredOn, prototypesOf } from '../rules/declarations.js';
 import type { Plan } from '../rules/plan.js';
 import type { Site } from '../rules/site.js';
-import { Stage } from '../rules/sources.js';
-import { isController } from '../transports/transport.js';
 import { isGatewayHook } from '../transports/websocket.js';
 
 function refuse(place: string, problem: string): never {
@@ -41,6 +40,9 @@ export function checkEnforceable(type: Type, sites: readonly Site[], plans: read
       refuse(site.label, 'it is a handler on two transports. Give each a method of its own.');
     }
     if (site.transport.kind !== 'provider') continue;
+    if (!site.declared?.groups.length) {
+      refuse(site.label, 'it has @RateLimitDecision() but no rule. Add @RateLimit to the method.');
+    }
     if (isGatewayHook(type, site.name)) {
       refuse(
         site.label,
@@ -54,15 +56,15 @@ export function checkEnforceable(type: Type, sites: readonly Site[], plans: read
   }
 }
 
-/** Throws if an instance hides a limited handler, as `this.m = this.m.bind(this)` does. */
-export function checkNotRebound(instance: object, { site, stages, followsCall }: Plan): void {
-  if (!Object.hasOwn(instance, site.name)) return;
-  const globalGuardSuffices = !followsCall && stages.slice(Stage.afterGuards).flat().length === 0;
-  if (site.transport.kind === 'rpc' || (site.transport.kind === 'http' && !globalGuardSuffices)) {
-    refuse(
-      site.label,
-      'the instance replaces this handler, which drops its guards and limits. Remove that ' +
-        'assignment; Nest binds handlers itself.',
-    );
-  }
+/**
+ * Throws if an instance hides a limited message handler, as `this.m = this.m.bind(this)` does. Nest
+ * then calls the replacement, which may not pass on the token that the handler's entry needs.
+ */
+export function checkNotReplaced(instance: object, { site }: Plan): void {
+  if (site.transport.kind !== 'rpc' || !Object.hasOwn(instance, site.name)) return;
+  refuse(
+    site.label,
+    'the instance replaces this handler, which drops its guards and limits. Remove that ' +
+      'assignment; Nest binds handlers itself.',
+  );
 }

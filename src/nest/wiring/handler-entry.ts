@@ -1,62 +1,71 @@
-import type { ExecutionContext, Type } from '@nestjs/common';
-import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
+import type { ExecutionContext } from '@nestjs/common';
 import { RateLimitConfigError } from '../../core/input/errors.js';
-import { runtimeOf } from './app-handle.js';
-import type { Call } from '../call/call.js';
-import { impersonate } from '../internals/methods.js';
-import { hideLinksFromPipes, CallToken } from '../internals/pipeline-hooks.js';
-import { ROUTE_ARGUMENTS, type Site, unwrapped } from '../rules/site.js';
+import { Call, callOf } from '../call/call.js';
+import {
+  customParameter,
+  type ParameterRecords,
+  parameterRecordsOf,
+  requestParameter,
+  setParameterRecords,
+} from '../internals/metadata.js';
+import { impersonate, type Method } from '../internals/methods.js';
+import { CallToken, createContext, hideTokensFromPipes } from '../internals/pipeline-hooks.js';
+import { classOf } from '../rules/declarations.js';
+import { type Site, unwrapped } from '../rules/site.js';
 import { resolverInfoOf } from '../transports/graphql.js';
 import { callOfRequest, isRequest } from '../transports/http.js';
-import { CALL, customParameter } from '../transports/transport.js';
+import { CALL } from '../transports/transport.js';
+import { handleOf } from './app-handle.js';
 
 // An interceptor never sees the arguments that pipes produce. So a handler whose rules need them is
-// wrapped, and gets one more parameter, the link, by which the wrapper finds the call.
+// wrapped in an entry, and gets one more parameter: the token, by which the entry finds the call.
+// On HTTP the token is the request.
 
-const MARK = 'rate-limit';
-/** Nest's number for `@Req()`, which pipes do not see. */
-const REQUEST_PARAMETER = 0;
+/** This ends the keys of the parameter records that we add. */
+const OURS = 'rate-limit';
 
-function withoutOurs(records: object): Record<string, { index: number }> {
-  const entries = Object.entries(records).filter(([key]) => !key.endsWith(MARK));
-  return Object.fromEntries(entries);
-}
-
-/** An override would inherit the link of the handler that it overrides, but not its wrapper. */
-export function dropInheritedLink({ method, owner, name }: Site): void {
-  if (unwrapped.has(method) || !(name in Object.getPrototypeOf(owner))) return;
-  const type = owner.constructor;
-  const own = withoutOurs((Reflect.getMetadata(ROUTE_ARGUMENTS, type, name) ?? {}) as object);
-  // Without any record, Nest passes the transport's default arguments.
-  Reflect.defineMetadata(
-    ROUTE_ARGUMENTS,
-    Object.keys(own).length > 0 ? own : undefined,
-    type,
-    name,
-  );
-}
-
-/** Finds the call that Nest is making and takes the link off `args`; undefined for a direct call. */
+/** Finds the call that Nest is making, and takes the token off `args`. A direct call has none. */
 type CallFinder = (instance: object, args: unknown[]) => Call | undefined;
 
-function callFrom(site: Site, instance: object, context: ExecutionContext): Call | undefined {
-  const call =
-    site.transport.hasEnhancers(site.method) &&
-    (site.transport.callOf(context) as Call | undefined);
-  return call || runtimeOf(instance)?.enterLate(site.owner, site.name, context);
+const finders = new WeakMap<Method, CallFinder>();
+
+function declaredRecordsOf(type: object, name: string): ParameterRecords {
+  const records = Object.entries(parameterRecordsOf(type, name));
+  return Object.fromEntries(records.filter(([key]) => !key.endsWith(OURS)));
 }
 
-/** The link is at `index`. Without it, Nest would have passed `count` arguments. */
-function finderOf(site: Site, index: number, count: number): CallFinder {
+function markAsOurs(records: ParameterRecords): ParameterRecords {
+  return Object.fromEntries(Object.entries(records).map(([key, record]) => [`${key}:${OURS}`, record]));
+}
+
+/** An override would inherit the token of the handler that it overrides, but not its entry. */
+export function dropInheritedToken({ method, owner, name }: Site): void {
+  if (unwrapped.has(method) || !(name in Object.getPrototypeOf(owner))) return;
+  setParameterRecords(owner.constructor, name, declaredRecordsOf(owner.constructor, name));
+}
+
+/** Gives the call that our guard has started, or else starts one. */
+function callFrom(site: Site, instance: object, context: ExecutionContext): Call | undefined {
+  const started = site.transport.hasEnhancers(site.method) ? callOf(context) : undefined;
+  if (started) return started;
+  const runtime = handleOf(instance)?.runtime;
+  const type = classOf(instance);
+  const plan = runtime?.registry.planOfMethod(type, site.owner, site.name);
+  if (!runtime || !plan) return undefined;
+  return new Call(runtime, plan, createContext(context.getType(), context.getArgs(), type, site.method));
+}
+
+/** The token is at `index`. Without it, Nest would have passed `count` arguments. */
+function tokenFinder(site: Site, index: number, count: number): CallFinder {
   const isHttp = site.transport.kind === 'http';
   return (instance, args) => {
     if (args.length !== index + 1) return undefined;
-    const link = args[index];
-    if (isHttp ? isRequest(link) : link instanceof CallToken) {
+    const token = args[index];
+    if (isHttp ? isRequest(token) : token instanceof CallToken) {
       args.length = count;
-      return link instanceof CallToken
-        ? callFrom(site, instance, link.context)
-        : (callOfRequest(link) as Call | undefined);
+      return token instanceof CallToken
+        ? callFrom(site, instance, token.context)
+        : (callOfRequest(token) as Call | undefined);
     }
     if (isHttp || site.parameters.variadic) return undefined;
     throw new RateLimitConfigError(
@@ -66,52 +75,63 @@ function finderOf(site: Site, index: number, count: number): CallFinder {
   };
 }
 
-/** A resolver without parameter decorators gets GraphQL's own arguments, which are link enough. */
+/** A resolver without parameter decorators gets GraphQL's own arguments, and needs no token. */
 function plainResolverFinder(site: Site): CallFinder {
   return (instance, args) => {
     const info = resolverInfoOf(args);
+    const started = info?.[CALL] as Call | undefined;
     // Another resolver may be passing its own arguments on.
-    if (!info || (info[CALL] && (info[CALL] as Call).plan.site.name !== site.name))
-      return undefined;
-    const context = new ExecutionContextHost(args, instance.constructor as Type, site.method);
-    context.setType('graphql');
-    return callFrom(site, instance, context);
+    if (!info || (started && started.plan.site.name !== site.name)) return undefined;
+    return callFrom(site, instance, createContext('graphql', [...args], site.type, site.method));
   };
 }
 
-/** Adds the link to Nest's records of the parameters, after all that the method declares. */
-function addLink(site: Site): CallFinder {
+/** Adds the token to Nest's records of the parameters, after all that the method declares. */
+function addToken(site: Site): CallFinder {
   const { transport, name } = site;
-  const records = withoutOurs(site.parameterMetadata);
+  let records = declaredRecordsOf(site.type, name);
   if (Object.keys(records).length === 0) {
     if (transport.kind === 'graphql') return plainResolverFinder(site);
-    for (const [key, record] of Object.entries(transport.defaultParameters?.(site.method) ?? {})) {
-      records[`${key}:${MARK}`] = record;
-    }
+    records = markAsOurs(transport.defaultParameters?.(site.method) ?? {});
   }
   const count = Math.max(0, ...Object.values(records).map((record) => record.index + 1));
   const index = Math.max(site.parameters.count, count);
-  if (transport.kind !== 'http') hideLinksFromPipes();
-  const link =
+  if (transport.kind !== 'http') hideTokensFromPipes();
+  const token =
     transport.kind === 'http'
-      ? { [`${REQUEST_PARAMETER}:${index}`]: { index, pipes: [] } }
+      ? requestParameter(index)
       : customParameter(index, (context) => new CallToken(context));
-  for (const [key, record] of Object.entries(link)) records[`${key}:${MARK}`] = record;
   for (const type of [site.owner.constructor, site.type]) {
-    Reflect.defineMetadata(ROUTE_ARGUMENTS, records, type, name);
+    setParameterRecords(type, name, { ...records, ...markAsOurs(token) });
   }
-  return finderOf(site, index, count);
+  return tokenFinder(site, index, count);
 }
 
-/** Wraps a handler, outside all other decorators, so that its call can be decided at its entry. */
+/** Hands a call and its arguments to the interceptor, which runs `method` if the call is admitted. */
+export function enter(call: Call, instance: unknown, method: Method, args: unknown[]): unknown {
+  const interceptor = call.interceptor ?? call.app.interceptor;
+  return interceptor.enter(call, args, () => method.apply(instance, args));
+}
+
+function wrap(method: Method, findCall: CallFinder | undefined): Method {
+  return function (this: unknown, ...args: unknown[]): unknown {
+    const call = findCall?.(this as object, args);
+    return call ? enter(call, this, method, args) : method.apply(this, args);
+  };
+}
+
+/** Wraps a handler in its entry, outside all other decorators. */
 export function installEntry(site: Site): void {
   const { method, owner, name } = site;
   if (unwrapped.has(method)) return;
-  const findCall = addLink(site);
-  const wrapper = impersonate(function (this: unknown, ...args: unknown[]): unknown {
-    const call = findCall(this as object, args);
-    return call ? call.enter(args, () => method.apply(this, args)) : method.apply(this, args);
-  }, method);
-  unwrapped.set(wrapper, method);
-  Object.defineProperty(owner, name, { value: wrapper, configurable: true, writable: true });
+  const findCall = addToken(site);
+  const entry = impersonate(wrap(method, findCall), method);
+  unwrapped.set(entry, method);
+  finders.set(entry, findCall);
+  Object.defineProperty(owner, name, { value: entry, configurable: true, writable: true });
+}
+
+/** Wraps `replacement` in an entry like that of `handler`, or in an empty one if that has none. */
+export function withEntryOf(handler: Method, replacement: Method): Method {
+  return wrap(replacement, finders.get(handler));
 }

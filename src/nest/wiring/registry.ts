@@ -1,46 +1,58 @@
 import type { ExecutionContext, Type } from '@nestjs/common';
-import { attach } from './attach.js';
 import type { Method } from '../internals/methods.js';
-import { checkEnforceable } from './enforceability.js';
-import type { Plan } from '../rules/plan.js';
+import { Plan } from '../rules/plan.js';
 import type { Planner } from '../rules/planner.js';
 import { Site, type SiteLookups } from '../rules/site.js';
+import { attach, type Enhancers } from './attach.js';
+import { checkEnforceable } from './enforceability.js';
 
 interface ClassPlans {
   readonly plans: readonly Plan[];
-  /** By whatever function Nest has come to know a handler; null if it has no rules. */
+  /** Caches the plan of each function that Nest calls a handler. Null stands for no rules. */
   readonly byHandler: WeakMap<object, Plan | null>;
 }
 
-/** The plans of one app, made once for each class. */
+export interface RegistryOptions extends SiteLookups {
+  readonly planner: Planner;
+  readonly enhancers: Enhancers;
+  readonly enabled: boolean;
+  /** The module's `skip` may read what a guard sets, so any rule may have to wait for the guards. */
+  readonly postponesAll: boolean;
+}
+
+/** Nest may know a handler through a wrapper that has kept only its name. */
+function isWrapperOf({ site }: Plan, handler: Method): boolean {
+  const { transport, name, type } = site;
+  if (transport.kind === 'provider' || handler.name.replace(/^(bound )+/, '') !== name) return false;
+  // A message handler that has lost its metadata has lost our enhancers, and is left to its entry.
+  return !transport.needsOwnEnhancers || transport.handles(handler, type);
+}
+
+/** The registry holds the plans of one app, which it makes once for each class. */
 export class Registry {
   readonly sites: Site[] = [];
   private readonly classes = new Map<Type, ClassPlans>();
 
-  constructor(
-    private readonly planner: Planner,
-    private readonly enabled: boolean,
-    private readonly lookups: SiteLookups,
-  ) {}
+  constructor(private readonly options: RegistryOptions) {}
 
   get plans(): Plan[] {
-    return [...this.classes.values()].flatMap(({ plans }) => plans);
+    const all = [...this.classes.values()].flatMap(({ plans }) => plans);
+    return all.filter(({ rules }) => rules.length > 0);
   }
 
-  /**
-   * Checks a class's rules and attaches what enforces them. Nest registers no enhancers for an
-   * instance that it did not construct, so a `foreign` class needs more.
-   */
-  prepare(type: Type, foreign = false): ClassPlans {
+  /** Checks a class's rules, and attaches what enforces them. */
+  prepare(type: Type): ClassPlans {
     let known = this.classes.get(type);
     if (!known) {
-      const sites = Site.allOf(type, this.lookups);
+      const { planner, enabled, enhancers, postponesAll } = this.options;
+      const sites = Site.allOf(type, this.options);
+      const declared = sites.flatMap((site) => planner.plan(site) ?? Plan.withoutRules(site) ?? []);
+      checkEnforceable(type, sites, declared);
+      const plans = enabled ? declared : sites.flatMap((site) => Plan.withoutRules(site) ?? []);
+      for (const plan of plans) plan.mayPostpone ||= postponesAll;
+      attach(sites, plans, enhancers);
       this.sites.push(...sites);
-      const plans = sites.flatMap((site) => this.planner.plan(site) ?? []);
-      checkEnforceable(type, sites, plans);
-      known = { plans: this.enabled ? plans : [], byHandler: new WeakMap() };
-      attach(type, sites, known.plans, foreign);
-      this.classes.set(type, known);
+      this.classes.set(type, (known = { plans, byHandler: new WeakMap() }));
     }
     return known;
   }
@@ -57,11 +69,9 @@ export class Registry {
     const handler = context.getHandler() as Method;
     let plan = byHandler.get(handler);
     if (plan === undefined) {
-      const handlers = plans.filter(({ site }) => site.transport.kind !== 'provider');
-      const name = handler.name.replace(/^(bound )+/, '');
       plan =
-        handlers.find(({ site }) => site.method === handler) ??
-        handlers.find(({ site }) => site.name === name) ??
+        plans.find(({ site }) => site.method === handler) ??
+        plans.find((each) => isWrapperOf(each, handler)) ??
         null;
       byHandler.set(handler, plan);
     }

@@ -37,7 +37,7 @@ describe('a bad rule stops the boot with its place and a remedy', () => {
     [{ window: undefined }, /window is undefined/],
     [{ block: 30 }, /block is 30, which is ambiguous/],
     [{ limit: 5 }, /unknown option "limit"\. Did you mean "max"/],
-    [{ widow: '1m' }, /unknown option "widow"\. The options are/],
+    [{ widow: '1m' }, /unknown option "widow"\. Did you mean "window"/],
     [{ algorithm: 'leaky' }, /Use one of 'sliding-window'/],
     [{ burst: 5 }, /burst belongs to a bucket/],
     [{ algorithm: 'concurrency' }, /has no window/],
