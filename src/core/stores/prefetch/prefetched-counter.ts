@@ -69,7 +69,8 @@ export class PrefetchedCounter implements TableEntry {
     const remaining = state.remaining + (state.fallback ? 0 : surplus());
     this.used = state.fallback || state.blockedMs > 0 ? Infinity : quota.capacity - remaining;
     this.resetAt = askedAt + state.resetMs;
-    return remaining === state.remaining ? state : { ...state, remaining };
+    if (remaining === state.remaining) return state;
+    return { ...state, remaining, resetMs: this.isEmptyLog(quota) ? 0 : state.resetMs };
   }
 
   /** Asks for more units if the key is busy and those at hand are running out. */
@@ -166,10 +167,15 @@ export class PrefetchedCounter implements TableEntry {
     return endsSoon || free <= Math.floor(claim.quota.cost / 3);
   }
 
+  /** A log that holds nothing but unspent units has nothing to free. */
+  private isEmptyLog({ budget }: Quota): boolean {
+    return this.used === 0 && budget.kind === 's';
+  }
+
   private stateOf({ receipt }: Fetch, quota: Quota, chargeId: number, now: number): CounterState {
     return {
       remaining: Math.max(0, quota.capacity - this.used),
-      resetMs: Math.max(0, this.resetAt - now),
+      resetMs: this.isEmptyLog(quota) ? 0 : Math.max(0, this.resetAt - now),
       waitMs: 0,
       blockedMs: 0,
       chargeId,
