@@ -27,7 +27,7 @@ export async function observeServers(observer: ServerObserver): Promise<void> {
       { cause },
     );
   }
-  const { Server, ServerKafka, ServerRMQ } = servers;
+  const { Server, ServerKafka, ServerRMQ, ServerTCP } = servers;
 
   for (const type of [Server, ServerKafka]) {
     requireMethods(type.name, type.prototype, 'handleEvent');
@@ -39,6 +39,19 @@ export async function observeServers(observer: ServerObserver): Promise<void> {
           const context = args[2];
           if (typeof context === 'object' && context !== null) observer.onEvent(context);
           return handleEvent.apply(this, args);
+        },
+    );
+  }
+  // Nest 12's TCP server bypasses `handleEvent` for an event that is sent to a @MessagePattern.
+  if ('dispatchMessage' in ServerTCP.prototype) {
+    patch(
+      ServerTCP.prototype,
+      'dispatchMessage',
+      (dispatchMessage) =>
+        function (...args) {
+          const [, packet, , context] = args as [unknown, { id?: unknown }, unknown, object];
+          if (packet.id === undefined) observer.onEvent(context);
+          return dispatchMessage.apply(this, args);
         },
     );
   }

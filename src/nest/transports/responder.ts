@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { ExecutionContext, Type } from '@nestjs/common';
 import { MetadataScanner, type ModulesContainer } from '@nestjs/core';
 import { messageOf } from '../../core/input/errors.js';
@@ -93,9 +94,10 @@ export class Responder {
   }
 
   /** Logs the losses that are not logged yet. Call it last when the app shuts down. */
-  close(): Promise<void> {
+  async close(): Promise<void> {
+    // The last refusals may still be on their way to a filter.
+    await nextTurn();
     this.losses.flush();
-    return Promise.resolve();
   }
 
   private showHeaders(decision: Decision, context: ExecutionContext): Promise<void> | undefined {

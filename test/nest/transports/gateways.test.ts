@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { Catch, Injectable, Scope, UseFilters, UseGuards, ValidationPipe } from '@nestjs/common';
 import { IoAdapter } from '@nestjs/platform-socket.io';
+import { WsAdapter } from '@nestjs/platform-ws';
 import {
   Ack,
   MessageBody,
@@ -13,11 +14,12 @@ import { RateLimit } from 'nestjs-ratelimit';
 import { of } from 'rxjs';
 import { ADAPTERS, fakeClock } from '../../support/apps.js';
 import { freePort, HOST, until } from '../../support/redis.js';
-import { openSocketIo, socketIoClient } from './clients.js';
+import { openSocketIo, socketIoClient, wsClient } from './clients.js';
 import { refusalBody, SOCKETS, startGateways } from './kits.js';
 
 const ONCE = { max: 1, window: '1m' };
-const REFUSED = { error: refusalBody(60) };
+const refused = (pattern: unknown) => ({ error: { ...refusalBody(60), cause: { pattern } } });
+const REFUSED = refused(expect.any(String));
 const OK = { value: { text: 'ok' } };
 const options = { clock: fakeClock() };
 
@@ -46,7 +48,7 @@ describe.each(SOCKETS)('a gateway on $name', ({ Adapter, client }) => {
     expect(await call('say', { room: 1, text: 'hi' })).toEqual({
       value: { text: 'hi', hasSocket: true },
     });
-    expect(await call('say', { room: 1, text: 'hi' })).toEqual(REFUSED);
+    expect(await call('say', { room: 1, text: 'hi' })).toEqual(refused('say'));
     expect(await call('say', { room: 2, text: 'hi' })).toHaveProperty('value');
   });
 
@@ -138,6 +140,20 @@ describe.each(SOCKETS)('a gateway on $name', ({ Adapter, client }) => {
   });
 });
 
+test('on ws, a query name that is sent twice is a bad request, as on HTTP', async () => {
+  @WebSocketGateway()
+  class Keyed {
+    @SubscribeMessage('ping') @RateLimit({ key: '$query.key', ...ONCE }) ping() {
+      return OK.value;
+    }
+  }
+  const { url } = await startGateways(WsAdapter, { providers: [Keyed], options });
+  const call = wsClient(`${url}/?key=a&key=b`);
+  expect(await call('ping')).toMatchObject({
+    error: { statusCode: 400, cause: { pattern: 'ping' } },
+  });
+});
+
 describe('Socket.IO', () => {
   @WebSocketGateway()
   @RateLimit({ key: '#p1', ...ONCE })
@@ -172,9 +188,9 @@ describe('Socket.IO', () => {
     );
     const parts = [];
     socket.on('part', (part) => parts.push(part));
-    const refused = once(socket as any, 'exception');
+    const exception = once(socket as any, 'exception');
     for (const text of ['a', 'a', 'b']) socket.emit('stream', text);
-    expect(await refused).toEqual([REFUSED.error]);
+    expect(await exception).toEqual([refused('stream').error]);
     await until(() => parts.length === 4);
     expect(parts.sort()).toEqual([1, 1, 2, 2]);
   });

@@ -15,11 +15,14 @@ import { RateLimit, SkipRateLimit } from 'nestjs-ratelimit';
 import { WebSocket } from 'ws';
 import { afterTest, fakeClock } from '../../support/apps.js';
 import { until } from '../../support/redis.js';
+import { gate } from '../../support/stores.js';
 import { postJson } from './clients.js';
 import { DRIVERS, graphqlRefusal, startGraphql } from './kits.js';
 
 const ONCE = { max: 1, window: '1m' };
 const REFUSED = graphqlRefusal(60);
+
+let slowStart: ReturnType<typeof gate>;
 
 @Injectable()
 class Partner {
@@ -107,6 +110,13 @@ class Books {
   @RateLimit({ algorithm: 'concurrency', key: '#topic', max: 1 })
   live(@Args('topic') topic: string) {
     return openFeed('live');
+  }
+
+  @Subscription(() => String)
+  @RateLimit({ name: 'slow', key: 'everyone', algorithm: 'concurrency', max: 1 })
+  async slow() {
+    await slowStart.pass();
+    return openFeed('slow');
   }
 
   @Subscription(() => String)
@@ -275,6 +285,31 @@ describe.each(DRIVERS)('GraphQL on %s', (driver) => {
     });
     await holder.leave();
     await until(async () => (await subscribe('live(topic: "a")').first).data);
+  });
+
+  test('a subscriber that leaves before its subscription has started frees its slot', async () => {
+    slowStart = gate();
+    const { subscribe, limiter, ask } = await start();
+    const leaver = subscribe('slow');
+    await until(() => slowStart.entered === 1);
+    await leaver.leave();
+    await ask('{ health }');
+    slowStart.open();
+    await until(async () => (await limiter.peek({ name: 'slow' })).allowed);
+  });
+
+  test('a response with a refusal is not stored', async () => {
+    const { send } = await start();
+    const { headers } = await send({ query: '{ a: search b: search c: search }' });
+    expect([headers.get('cache-control'), headers.get('retry-after')]).toEqual(['no-store', '60']);
+  });
+
+  test('a subscription is counted by clientAddress', async () => {
+    const { subscribe } = await start({ options: { clientAddress: '$headers.x-real-ip' } });
+    const from = (address: string) => subscribe('news', { 'x-real-ip': address }).first;
+    expect(await from('192.0.2.1')).toHaveProperty('data.news');
+    expect(await from('192.0.2.1')).toMatchObject({ errors: [REFUSED] });
+    expect(await from('192.0.2.2')).toHaveProperty('data.news');
   });
 
   test('a subscriber that disconnects leaves the queue', async () => {

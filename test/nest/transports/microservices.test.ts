@@ -43,7 +43,7 @@ function messagesAndEvents(serverOptions: () => any) {
         }
 
         @EventPattern('mail')
-        @RateLimit({ key: '$body', ...ONCE })
+        @RateLimit({ key: '$body', ...ONCE, drop: true })
         mail(@Payload() to: string) {
           handled.push(to);
         }
@@ -188,6 +188,20 @@ describe('gRPC', () => {
     const { call } = await start(Jobs);
     expect(await call('one', { id: 'a' })).toEqual({ value: { text: 'a true /jobs.Jobs/One' } });
     expect(await call('one', { id: 'a' })).toMatchObject({ error: grpcRefusal(60) });
+  });
+
+  test('a refusal tells a retry policy how long to back off, or not to retry', async () => {
+    @Controller()
+    class Jobs {
+      @GrpcMethod() @RateLimit({ cost: '#input.id', ...ONCE }) one(input) {
+        return {};
+      }
+    }
+    const { call } = await start(Jobs);
+    const pushback = async (id) =>
+      (await call('one', { id })).error?.metadata.get('grpc-retry-pushback-ms');
+    expect(await pushback('1')).toBeUndefined();
+    expect([await pushback('1'), await pushback('2')]).toEqual([['60000'], ['-1']]);
   });
 
   test('a streamed reply holds its slot until it is cancelled', async () => {

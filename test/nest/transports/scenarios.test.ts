@@ -9,7 +9,8 @@ import {
   ValidationPipe,
 } from '@nestjs/common';
 import { Transport } from '@nestjs/microservices';
-import { RateLimit, SkipRateLimit } from 'nestjs-ratelimit';
+import { RateLimit, RateLimiter, SkipRateLimit } from 'nestjs-ratelimit';
+import { concat, NEVER, of } from 'rxjs';
 import { fakeClock } from '../../support/apps.js';
 import { describeWithRedis, HOST, until, useRedis } from '../../support/redis.js';
 import { gate } from '../../support/stores.js';
@@ -311,6 +312,65 @@ function scenarios(kit: Kit, storeOptions: () => object) {
     const { call } = await start(Handlers, { providers: [Partner] });
     expect(await call('one')).toEqual(OK);
     expect(await call('one')).toMatchObject(refused(60));
+  });
+
+  test("a guard of the app's own refuses through enforce, with an async message", async () => {
+    const message = async (_decision, context) => `No more for ${kit.inputOf(context).id}.`;
+    @Injectable()
+    class OwnGuard {
+      @Inject(RateLimiter) limiter: RateLimiter;
+      async canActivate(context) {
+        const limit = { name: 'own', key: kit.inputOf(context).id, max: 1, window: '1m', message };
+        return (await this.limiter.enforce(limit, context)).allowed;
+      }
+    }
+    @Host()
+    class Handlers {
+      @Handler() @UseGuards(OwnGuard) one() {
+        return ok();
+      }
+    }
+    const { call } = await start(Handlers);
+    expect(await call('one', { id: 'ann' })).toEqual(OK);
+    expect(JSON.stringify(await call('one', { id: 'ann' }))).toContain('No more for ann.');
+    expect(await call('one', { id: 'bob' })).toEqual(OK);
+  });
+
+  if (['socket.io', 'ws', 'tcp'].includes(kit.name)) {
+    test('a reply that never ends frees its slot when the caller hangs up', async () => {
+      @Host()
+      class Handlers {
+        @Handler() @RateLimit({ algorithm: 'concurrency', max: 1 }) one() {
+          return concat(of(ok()), NEVER);
+        }
+      }
+      const { call } = await start(Handlers);
+      const leaver = new AbortController();
+      expect(await call('one', {}, leaver.signal)).toEqual(OK);
+      expect(await call('one')).toHaveProperty('error');
+      leaver.abort();
+      await until(async () => (await call('one')).value);
+    });
+  }
+
+  test('a block starts after a failure whose caller has hung up', async () => {
+    const work = gate();
+    @Host()
+    class Handlers {
+      @Handler()
+      @RateLimit({ max: 1, window: '1m', count: 'failures', block: '1h' })
+      one() {
+        return work.pass().then(() => new Promise((_, reject) => reject(new Error('Wrong.'))));
+      }
+    }
+    const { call } = await start(Handlers);
+    const leaver = new AbortController();
+    call('one', {}, leaver.signal).catch(() => {});
+    await until(() => work.entered === 1);
+    leaver.abort();
+    work.open();
+    await until(async () => /"3600"|:3600\b/.test(JSON.stringify(await call('one'))));
+    expect(await call('one')).toMatchObject(refused(3600));
   });
 
   test('a request-scoped class is limited at each point', async () => {

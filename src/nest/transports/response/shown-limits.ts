@@ -66,7 +66,7 @@ export class ShownLimits {
       degraded: limits.some(({ degraded }) => degraded),
       settle: nothingToSettle,
       refund: nothingToSettle,
-      ...{ [Symbol.asyncDispose]: nothingToSettle },
+      [Symbol.asyncDispose]: nothingToSettle,
     };
   }
 

@@ -106,6 +106,17 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
       }
     });
 
+    test.each([
+      [503, { allowed: false, reason: 'unavailable', retryAfterMs: 1000 }, '1'],
+      [429, { allowed: false }, undefined],
+    ])("a %i from a test's mock is not stored", async (status, decision, retryAfter) => {
+      const { get, limiter } = await start({ configure });
+      limiter.consume = async () => decision as any;
+      const response = await get('/hand');
+      expect([response.status, response.headers['retry-after']]).toEqual([status, retryAfter]);
+      expectUncached(response.headers);
+    });
+
     test('a call that cannot be decided is not stored', async () => {
       const { get } = await start({ configure });
       for (const [path, status] of [
