@@ -85,10 +85,10 @@ export class RedisProcess {
   }
 }
 
-/** A Cluster of three masters that share the slots evenly, and one replica each if asked. */
-export async function startCluster(program, { replicas = false, config = [] } = {}) {
+/** Starts a Cluster whose masters share the slots evenly, with one replica each if asked. */
+export async function startCluster(program, { shards = 3, replicas = false, config = [] } = {}) {
   const nodes = [];
-  while (nodes.length < (replicas ? 6 : 3)) {
+  while (nodes.length < (replicas ? 2 * shards : shards)) {
     // The cluster bus listens 10,000 ports higher, and both must be free.
     const port = 10_000 + Math.floor(Math.random() * 10_000);
     const lines = ['cluster-enabled yes', 'repl-diskless-sync-delay 0', ...config];
@@ -99,12 +99,12 @@ export async function startCluster(program, { replicas = false, config = [] } = 
       },
     );
   }
-  const masters = nodes.slice(0, 3);
+  const masters = nodes.slice(0, shards);
   for (const [i, { admin }] of masters.entries()) {
     const slots = Array.from({ length: SLOTS }, (_, slot) => slot);
     await admin.cluster(
       'ADDSLOTS',
-      ...slots.filter((slot) => Math.floor((slot * 3) / SLOTS) === i),
+      ...slots.filter((slot) => Math.floor((slot * shards) / SLOTS) === i),
     );
     await admin.cluster('SET-CONFIG-EPOCH', i + 1);
   }
@@ -113,7 +113,7 @@ export async function startCluster(program, { replicas = false, config = [] } = 
     const formed = new RegExp(`cluster_state:ok[^]*cluster_known_nodes:${nodes.length}`);
     await until(async () => formed.test(await admin.cluster('INFO')), 20_000);
   }
-  for (const [i, { admin }] of nodes.slice(3).entries()) {
+  for (const [i, { admin }] of nodes.slice(shards).entries()) {
     const master = await masters[i].admin.cluster('MYID');
     await until(() => admin.cluster('REPLICATE', master).catch(() => false));
     await until(async () => (await admin.info('replication')).includes('master_link_status:up'));
@@ -121,6 +121,7 @@ export async function startCluster(program, { replicas = false, config = [] } = 
   return {
     nodes,
     masters,
+    url: nodes[0].url,
     seeds: nodes.map(({ port }) => ({ host: HOST, port })),
     stop: () => Promise.all(nodes.map((node) => node.stop())),
   };

@@ -1,19 +1,20 @@
 import type { Claim } from '../core/model/claim.js';
 
-/** Raised, with a migration, whenever stored data changes shape. See docs/guarantees.md. */
+/** The format is raised, with a migration, whenever stored data changes shape. */
 const FORMAT = 'v1';
 
-/** The key value of data that is not a counter. No caller's key value has this form. */
+/** Gives the key value of data that is not a counter. No caller's key value has this form. */
 export function sharedKeyValue(name: string): string {
   return `=${name}`;
 }
 
-/** Names the Redis keys of one app. The key value is the hash tag, so it alone picks the slot. */
+/** Names the Redis keys of one app. The key value is the hash tag, so it alone picks the shard. */
 export class KeyLayout {
   /** Every key name starts with this, which ends with the brace that opens the hash tag. */
   readonly start: string;
 
-  constructor(prefix: string) {
+  /** `prefix` includes a client's `keyPrefix`. */
+  constructor(readonly prefix: string) {
     this.start = `${prefix}:${FORMAT}:{`;
   }
 
@@ -21,12 +22,17 @@ export class KeyLayout {
     return `${this.start}${key}}:${quota.budget.id}`;
   }
 
-  /** In the slot of the counters of `key`. */
+  /** Names a key for tests of the server. It lies beside the counters of the key value `key`. */
   scratch(key: string): string {
     return `${this.start}${key}}:self-test`;
   }
 
   shared(name: string): string {
     return `${this.start}${sharedKeyValue(name)}}`;
+  }
+
+  /** Gives the key value in a name of this layout. */
+  keyValueOf(name: string): string {
+    return name.slice(this.start.length, name.indexOf('}', this.start.length));
   }
 }

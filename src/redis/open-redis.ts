@@ -1,11 +1,30 @@
 import type { Overrides, OverrideStore } from '../core/catalog/overrides.js';
+import { detached } from '../core/detached.js';
+import type { Reporter } from '../core/model/events.js';
 import type { RemoteStore } from '../core/model/remote-store.js';
-import { RedisContext as Link, type RedisContextOptions } from './link.js';
-import { OverrideSync } from './override-sync.js';
+import type { Clock } from '../core/model/store.js';
+import { clientSourceOf, type RedisSource } from './client/source.js';
+import { Activity } from './connection/activity.js';
+import { Connection } from './connection/connection.js';
+import { KeyLayout } from './key-layout.js';
+import { OverrideSync } from './overrides/override-sync.js';
+import { Partitions } from './partitions.js';
 import type { RedisContext } from './redis-context.js';
-import { RedisStore } from './redis-store.js';
+import type { RedisParts } from './redis-parts.js';
+import { scanKeys } from './scan.js';
+import { RedisStore } from './store/redis-store.js';
+import { Shards } from './store/shards.js';
 
-export { checkRedisSource, type RedisSource } from './client/connection.js';
+export { checkRedisSource, type RedisSource } from './client/source.js';
+
+export interface RedisSettings {
+  readonly source: RedisSource;
+  readonly prefix: string;
+  readonly timeoutMs: number;
+  readonly clock: Clock;
+  readonly clockIsInjected: boolean;
+  readonly reporter: Reporter;
+}
 
 export interface OpenRedis {
   /** Closing the store closes the connection. */
@@ -14,36 +33,51 @@ export interface OpenRedis {
   readonly context: RedisContext;
 }
 
-/** Connects and loads the overrides. It throws if Redis turns us away, but not if Redis is down. */
-export async function openRedis(
-  options: RedisContextOptions,
-  overrides: Overrides,
-): Promise<OpenRedis> {
-  const link = new Link(options);
-  const store = new RedisStore(link);
-  const overrideStore = new OverrideSync(link, overrides);
-  try {
-    await store.start();
-  } catch (error) {
-    await store.close();
-    throw error;
-  }
-  await overrideStore.poll();
-  const context: RedisContext = {
-    layout: link.layout,
-    run: (script, keys, args) => link.run(script, [...keys], [...args]),
-    async *scan(pattern) {
-      const { cluster, client } = link.connection;
-      for (const node of cluster?.nodes('master') ?? [client]) {
-        let cursor = '0';
-        do {
-          const page = await node.scan(cursor, 'MATCH', link.layout.start + pattern, 'COUNT', 1000);
-          cursor = page[0];
-          yield page[1];
-        } while (cursor !== '0');
-      }
-    },
-    outages: () => store.shardsDown.map((shard) => ({ shard, cause: 'silent', reason: '' })),
+function partsOf(settings: RedisSettings): RedisParts {
+  const { reporter, clock, clockIsInjected } = settings;
+  const source = clientSourceOf(settings.source);
+  const connection = new Connection(source, settings.timeoutMs);
+  const layout = new KeyLayout(source.keyPrefix + settings.prefix);
+  return {
+    connection,
+    layout,
+    partitions: new Partitions(connection, layout),
+    activity: new Activity(),
+    reporter,
+    clock,
+    clockIsInjected,
+    // The clock of ioredis-mock cannot be trusted.
+    usesOwnClock: clockIsInjected || source.isMock,
   };
-  return { store, overrideStore, context };
+}
+
+function contextOf(parts: RedisParts, shards: Shards): RedisContext {
+  const { connection, layout } = parts;
+  return {
+    layout,
+    run: (script, keys, args) =>
+      connection.ask({ script, keys, args }, connection.slotOf(keys[0]!)),
+    readField: (key, field) => connection.readField(key, field),
+    scan: (pattern) => scanKeys(parts, pattern),
+    outages: () => shards.outages(),
+    checkHealth: () => detached(() => shards.checkHealth()),
+  };
+}
+
+/** Connects and loads the overrides. It throws if Redis turns us away, but not if Redis is down. */
+export function openRedis(settings: RedisSettings, overrides: Overrides): Promise<OpenRedis> {
+  return detached(async () => {
+    const parts = partsOf(settings);
+    const shards = new Shards(parts);
+    const store = new RedisStore(parts, shards);
+    const overrideStore = new OverrideSync(parts, shards, overrides);
+    try {
+      await shards.start();
+    } catch (error) {
+      await store.close();
+      throw error;
+    }
+    await overrideStore.start();
+    return { store, overrideStore, context: contextOf(parts, shards) };
+  });
 }

@@ -22,6 +22,8 @@ export interface RedisContext {
    * while the server is silent.
    */
   run(script: Script, keys: readonly string[], args: readonly string[]): Promise<unknown>;
+  /** Reads one field of a hash with a plain HGET. It rejects as `run` does. */
+  readField(key: string, field: string): Promise<string | null>;
   /**
    * Yields the names of the keys that match `<layout.start><pattern>`, from every shard and a page
    * at a time. A name may come twice. It throws if a shard fails or may not be scanned.
@@ -29,4 +31,6 @@ export interface RedisContext {
   scan(pattern: string): AsyncIterable<string[]>;
   /** Lists the servers that take no decisions now. */
   outages(): Outage[];
+  /** Tries a write on every server first, so that it also finds outages that no call has met. */
+  checkHealth(): Promise<Outage[]>;
 }

@@ -8,7 +8,7 @@ export async function startProxy(port) {
   let [trap, partitioned] = [undefined, false];
   const server = createServer((client) => {
     const upstream = connect(proxy.target, HOST);
-    const link = { dead: partitioned, doomed: false, cut };
+    const link = { dead: partitioned, doomed: false, upstream, cut };
     function cut() {
       links.delete(link);
       client.destroy();
@@ -21,7 +21,7 @@ export async function startProxy(port) {
     client.on('data', (chunk) => {
       if (link.dead) return;
       if (trap && chunk.includes(trap)) [link.doomed, trap] = [true, undefined];
-      upstream.write(chunk);
+      upstream.write(proxy.rewrite ? proxy.rewrite(chunk.toString('latin1')) : chunk, 'latin1');
     });
     upstream.on('data', (chunk) => {
       if (link.doomed) proxy.repliesLost++;
@@ -35,6 +35,14 @@ export async function startProxy(port) {
     port: server.address().port,
     url: `redis://${HOST}:${server.address().port}`,
     repliesLost: 0,
+    /** If set, it changes the text of requests, and must keep their length. */
+    rewrite: undefined,
+    connections: () => links.size,
+    /** The open connections get no replies until the function that this gives is called. */
+    holdReplies() {
+      const held = [...links].map(({ upstream }) => upstream.pause());
+      return () => held.forEach((upstream) => upstream.resume());
+    },
     /** The next request with this text reaches Redis. Its connection breaks before the reply. */
     loseReplyTo: (text) => void (trap = text),
     /** Every connection goes silent for good without closing, as do those made before `heal`. */

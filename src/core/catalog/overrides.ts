@@ -21,6 +21,8 @@ export interface Override extends Block {
  * `Overrides` up to date. A write resolves once it shows there, and rejects if it was not stored.
  */
 export interface OverrideStore {
+  /** It is false after a boot without Redis, until all that is stored has been read once. */
+  readonly isLoaded: boolean;
   /** `max: null` removes the override. `forMs` may be Infinity. */
   write(name: string, key: string, max: number | null, forMs: number): Promise<void>;
   /** Replaces the key's manual block. `ms: null` lifts it. */
@@ -105,16 +107,19 @@ export class Overrides {
     if (this.overrides.isEmpty) return claims;
     return claims.map((claim) => {
       const { quota, key } = claim;
-      const max = this.maxFor(quota.budget.name, key);
+      const max = this.maxFor(quota.budget.name, key, quota.budget.qualifiedName);
       return max === undefined
         ? claim
         : { quota: quota.rule.quota(max, quota.cost, quota.need), key };
     });
   }
 
-  /** Gives the key's own override, or else the rule's. */
-  maxFor(name: string, key: string): number | undefined {
-    return (this.overrides.get(name, key) ?? this.overrides.get(name, ''))?.max;
+  /**
+   * Gives the key's own override, or else the rule's. `qualifiedName` names one of the rule's
+   * `limits`, whose override comes before that of the whole rule.
+   */
+  maxFor(name: string, key: string, qualifiedName?: string): number | undefined {
+    return (this.find(name, key, qualifiedName) ?? this.find(name, '', qualifiedName))?.max;
   }
 
   set(override: Override): void {
@@ -151,5 +156,10 @@ export class Overrides {
   replaceAll(overrides: readonly Override[], blocks: readonly Block[]): void {
     this.overrides.replaceAll(overrides);
     this.blocks.replaceAll(blocks);
+  }
+
+  private find(name: string, key: string, qualifiedName: string | undefined): Override | undefined {
+    const own = qualifiedName === undefined ? undefined : this.overrides.get(qualifiedName, key);
+    return own ?? this.overrides.get(name, key);
   }
 }
