@@ -16,10 +16,12 @@ export function isCrossSlot(error: unknown): boolean {
 
 /** Without a `tag`, each key gets a hash tag of its own. */
 export function randomScratchKeys(layout: KeyLayout, count: number, tag?: string): string[] {
-  return Array.from({ length: count }, () => {
-    const random = randomBytes(8).toString('hex');
-    return `${layout.scratch(sharedKeyValue(tag ?? random))}:${random}`;
-  });
+  // The two parts must differ: a text that comes twice cancels itself in some bits of an FNV hash.
+  const random = (): string => randomBytes(8).toString('base64url');
+  return Array.from(
+    { length: count },
+    () => `${layout.scratch(sharedKeyValue(tag ?? random()))}:${random()}`,
+  );
 }
 
 /** Sends the script's source, since a proxy hides which of its shards know the digest. */

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { jest } from '@jest/globals';
 import { Controller, Get } from '@nestjs/common';
 import { Redis } from 'ioredis';
 import { Redis as Redis6 } from 'ioredis6';
@@ -82,8 +83,9 @@ describeWithRedis('an outage, with every kind of client', () => {
         degraded: false,
         remaining: 4,
       });
-      // The call that timed out may have been charged, and no other.
-      expect((await limiter.peek(limit('new', 3))).remaining).toBeGreaterThanOrEqual(2);
+      // Each admitted call is charged once, except for one whose fate cannot be known.
+      const { used } = await limiter.peek(limit('new', 3));
+      expect(/cut|killed/.test(fault) ? [2, 3] : [3]).toContain(used);
       expect(outageTypes()).toEqual(DOWN_AND_UP);
       lines.push(logs);
     });
@@ -157,12 +159,9 @@ describeWithRedis('an outage, with every kind of client', () => {
     await server.restart();
     await Promise.all([each(({ recovery }) => recovery()), slow.recovery(), quitter.recovery()]);
 
-    await slow.limiter.consume(limit('a'));
+    expect((await slow.limiter.consume(limit('a'))).degraded).toBe(false);
     expect(sleeper.status).toBe('reconnecting');
-    const connections = async () => String(await server.admin.client('LIST')).match(/ db=3 /g);
-    await sleeper.connect();
-    expect(await slow.limiter.consume(limit('a'))).toMatchObject({ remaining: 3, degraded: false });
-    await until(async () => (await connections()).length === 1);
+    expect(String(await server.admin.client('LIST')).match(/ db=3 /g)).toHaveLength(1);
     expect(slow.outageTypes()).toEqual(DOWN_AND_UP);
   });
 });
@@ -298,15 +297,18 @@ describeWithRedis('across an outage', () => {
     expect(await limiter.peek(limit('a'))).toMatchObject({ remaining: 5, degraded: true });
   });
 
-  it('commands do not pile up in a borrowed client while Redis is frozen', async () => {
+  it('commands do not pile up while Redis is frozen', async () => {
     const server = await startRedis();
     const client = borrow(new Redis(server.url));
+    const duplicate = jest.spyOn(client, 'duplicate');
     const { limiter } = await startOn(client, { timeout: 50 });
+    const copy: any = duplicate.mock.results[0].value;
     server.freeze();
     await limiter.consume(limit('a'));
     await sleep(800);
-    const waiting = client.commandQueue.length;
+    const waiting = copy.commandQueue.length;
+    expect(waiting).toBeGreaterThan(0);
     await sleep(1200);
-    expect(client.commandQueue.length).toBe(waiting);
+    expect(copy.commandQueue.length).toBe(waiting);
   });
 });

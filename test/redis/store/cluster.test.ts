@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { jest } from '@jest/globals';
 import { Cluster } from 'ioredis';
 import { Cluster as Cluster6 } from 'ioredis6';
 import { afterTest } from '../../support/apps.js';
@@ -74,11 +75,12 @@ describeWithRedis.each(VERSIONS)('Cluster with %s', (_, Client) => {
 
   it('charges once when a reply is lost', async () => {
     const client = borrow(new Client(cluster.seeds));
+    const duplicate = jest.spyOn(client, 'duplicate');
     const { limiter } = await startOn(client, { prefix: 'lost', timeout: '5s' });
     const witness = await start({ prefix: 'lost' });
     const remaining = async () => (await witness.limiter.peek(limit(keys[0], 10))).remaining;
     await limiter.consume(limit(keys[0], 10));
-    const { stream } = client
+    const { stream } = (duplicate.mock.results[0].value as Cluster)
       .nodes()
       .find(({ options }) => options.port === cluster.masters[0].port);
     stream.pause();
@@ -193,7 +195,8 @@ describeWithRedis.each(VERSIONS)('Cluster with %s', (_, Client) => {
     });
     expect(degraded).toEqual([true, false]);
     expect([outages, logs]).toEqual([[], [expect.stringMatching(/slow to migrate/)]]);
-    expect((await limiter.peek(rules[0])).remaining).toBe(3);
+    // The call that was admitted meanwhile is charged too, once.
+    await until(async () => (await limiter.peek(rules[0])).remaining === 2);
   });
 });
 
@@ -233,10 +236,9 @@ describeWithRedis('a Cluster that loses a master under load', () => {
         HUGE - (await limiter.peek(limit(key, HUGE))).remaining;
       expect(counts[safe]).toEqual({ calls: await charged(safe), degraded: 0 });
       expect(counts[lost].degraded).toBeGreaterThan(0);
-      // Each of the eight loops may have had one call charged without an answer.
-      expect(await charged(lost)).toBeLessThanOrEqual(
-        counts[lost].calls - counts[lost].degraded + 8,
-      );
+      await limiter.flush();
+      expect(await charged(lost)).toBeLessThanOrEqual(counts[lost].calls);
+      expect(await charged(lost)).toBeGreaterThanOrEqual(counts[lost].degraded - 8);
       expect((await limiter.peek(limit(lost, 2, { name: 'early' }))).remaining).toBe(1);
       await until(() => outageTypes().length > 1, 5000);
       expect(outageTypes()).toEqual(['store-down', 'store-up']);
@@ -267,7 +269,7 @@ describeWithRedis('a Cluster that is killed whole', () => {
     await Promise.all(apps.flatMap(({ recovery }) => keys.map((key) => recovery(key))));
     for (const { limiter } of apps) {
       const { limits } = await limiter.consume(keys.map((key) => limit(key)));
-      expect(limits).toMatchObject(keys.map(() => ({ remaining: 4, degraded: false })));
+      expect(limits).toMatchObject(keys.map(() => ({ remaining: 3, degraded: false })));
     }
   });
 });

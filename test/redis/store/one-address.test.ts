@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Redis } from 'ioredis';
 import { Redis as Redis6 } from 'ioredis6';
 import { RateLimitConfigError } from 'nestjs-ratelimit';
@@ -87,7 +88,8 @@ describeWithRedis('one address that answers CROSSSLOT', () => {
     const app = await startOn(proxy.url);
     proxy.target = cluster.nodes[0].port;
     await plain.kill();
-    await until(() => proxy.connections() === 1 && cluster.nodes[0].admin.ping());
+    // The client must have seen its connection close.
+    await sleep(100);
     if (first === 'single keys') await expectExact([app]);
     expect(await app.limiter.consume([limit('a'), limit('b')])).toMatchObject({
       remaining: 4,
