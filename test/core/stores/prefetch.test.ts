@@ -186,22 +186,26 @@ describeWithRedis('prefetch', () => {
     const fleet = [await start(options), await start(options), await start(options)];
     let answeredWithoutRedis = 0;
     const property = fc.asyncProperty(steps, fc.boolean(), async (history, isLong) => {
-      const [name, windowMs] = [`run${runs++}`, isLong ? 600_000 : 3000];
-      const rule = { name, key: 'acme', max: 2000, window: `${windowMs}ms` };
+      const [name, windowMs] = [`run${runs++}`, isLong ? 6_000_000 : 12_000];
+      const rule = { name, key: 'acme', max: 4000, window: `${windowMs}ms` };
       const admissions: any[] = [];
       const blocks: { from: number; to: number }[] = [];
       const open: Promise<unknown>[] = [];
       const held = new Set<number>();
-      await times(3, (i) => fleet[i].limiter.peek(rule));
+
       async function call(instance: number, cost: number) {
         const askedAt = clock();
-        const decision = await fleet[instance].limiter.consume({ ...rule, cost });
-        if (held.has(instance) && decision.allowed) answeredWithoutRedis++;
+        const asked = fleet[instance].limiter.consume({ ...rule, cost });
+        const atOnce = await Promise.race([asked, Promise.resolve(undefined).then().then()]);
+        const decision = await asked;
+        if (atOnce?.allowed) answeredWithoutRedis++;
         const admission = { key: 'acme', askedAt, answeredAt: clock(), cost, decision };
         if (decision.allowed) admissions.push(admission);
       }
+      // A log that is this long is on its grid, where a fetch lasts until the end of its cell.
+      for (let i = 0; i < 30; i++, clock.advance(1)) await call(i % 3, 1);
       for (const { pause, instance, link, step } of history as any[]) {
-        clock.advance(pause);
+        clock.advance(pause > 2000 ? 4 * pause : pause);
         if (link) fleet[instance].link[link]();
         if (link === 'hold') held.add(instance);
         else if (link) held.delete(instance);
@@ -234,6 +238,6 @@ describeWithRedis('prefetch', () => {
       }
     });
     await fc.assert(property, { ...seeded(40), endOnFailure: true });
-    expect(answeredWithoutRedis).toBeGreaterThan(0);
+    expect(answeredWithoutRedis).toBeGreaterThan(500);
   }, 120_000);
 });
