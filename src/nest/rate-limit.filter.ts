@@ -6,7 +6,8 @@ import {
   type OnModuleInit,
   Optional,
 } from '@nestjs/common';
-import { ModulesContainer } from '@nestjs/core';
+import { HttpAdapterHost, ModulesContainer } from '@nestjs/core';
+import { checkAdapter } from './internals/adapters.js';
 import { RateLimitException, type Refusal, UndecidedException } from './transports/exceptions.js';
 import { keepRefusalCodes } from './transports/graphql.js';
 import { transportOf } from './transports/index.js';
@@ -17,10 +18,16 @@ import { transportOf } from './transports/index.js';
  */
 @Catch(RateLimitException, UndecidedException)
 export class RateLimitExceptionFilter implements ExceptionFilter, OnModuleInit {
-  constructor(@Optional() @Inject(ModulesContainer) private readonly modules?: object) {}
+  constructor(
+    @Optional() @Inject(ModulesContainer) private readonly modules?: ModulesContainer,
+    @Optional() @Inject(HttpAdapterHost) private readonly adapterHost?: HttpAdapterHost,
+  ) {}
 
+  /** Runs once the app has its HTTP adapter, and before GraphQL starts. */
   onModuleInit(): void {
-    if (this.modules instanceof ModulesContainer) keepRefusalCodes(this.modules);
+    if (!this.modules || !this.adapterHost) return;
+    checkAdapter(this.modules, this.adapterHost);
+    keepRefusalCodes(this.modules);
   }
 
   catch(exception: Refusal, host: ArgumentsHost): unknown {

@@ -1,11 +1,13 @@
+import type { Type } from '@nestjs/common';
 import type { HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import { requireInternal } from './check.js';
+import { isGateway } from './handler-metadata.js';
 
 // This file reaches into the libraries that Nest's adapters and drivers wrap.
 
 const GRAPHQL_OPTIONS = 'GqlModuleOptions';
 
-/** The prototype of the adapter's requests, whose `ip` applies the app's proxy setting. */
+/** Gives the prototype of the adapter's requests, whose `ip` applies the app's proxy setting. */
 export function requestPrototypeOf({ httpAdapter }: HttpAdapterHost): object | undefined {
   const server = httpAdapter?.getInstance<Record<string | symbol, unknown> | undefined>();
   if (!server) return undefined;
@@ -17,12 +19,12 @@ export function requestPrototypeOf({ httpAdapter }: HttpAdapterHost): object | u
   return (server[key!] as { prototype: object }).prototype;
 }
 
-/** The TCP socket under a socket of the `ws` package. */
+/** Gives the TCP socket under a socket of the `ws` package. */
 export function tcpSocketOf(client: object): { readonly remoteAddress?: string } | undefined {
   return (client as { _socket?: { readonly remoteAddress?: string } })._socket;
 }
 
-/** The options of each `GraphQLModule`. Changes to them count until that module has started. */
+/** Gives the options of each `GraphQLModule`. Changes count until that module has started. */
 export function graphqlOptionsOf(modules: ModulesContainer): object[] {
   return [...modules.values()].flatMap(({ providers }) => {
     const options = providers.get(GRAPHQL_OPTIONS)?.instance as object | undefined;
@@ -30,4 +32,12 @@ export function graphqlOptionsOf(modules: ModulesContainer): object[] {
     if (hasDriver) requireInternal(options !== undefined, GRAPHQL_OPTIONS);
     return options ?? [];
   });
+}
+
+/** Stops the boot if an app may serve WebSockets, and their client addresses could not be found. */
+export function checkAdapter(modules: ModulesContainer, adapterHost: HttpAdapterHost): void {
+  const hasGateways = [...modules.values()].some(({ providers }) =>
+    [...providers.values()].some(({ metatype }) => metatype && isGateway(metatype as Type)),
+  );
+  if (hasGateways || graphqlOptionsOf(modules).length > 0) requestPrototypeOf(adapterHost);
 }

@@ -1,5 +1,6 @@
 import { Controller, Get, type Type } from '@nestjs/common';
 import { requireInternal } from './check.js';
+import type { ParameterRecords } from './metadata.js';
 
 // Nest's decorators mark handlers with these metadata keys. Nest publishes no way to read them.
 
@@ -26,6 +27,9 @@ const GRPC = 4;
 
 /** The values of Nest's `GrpcMethodStreamingType`. */
 const GRPC_STREAMING = { no_stream: 'none', rx_stream: 'observable', pt_stream: 'call' } as const;
+
+/** The values of Nest's `WsParamtype` and `RpcParamtype`. */
+const PARAMETER_KINDS = { socket: 0, payload: 3, metadata: 6, grpcCall: 9 };
 
 function read(key: string, target: object): unknown {
   return Reflect.getMetadata(key, target);
@@ -86,6 +90,15 @@ export function patternOf(method: object): unknown {
 export function grpcStreamingOf(method: object): 'none' | 'observable' | 'call' | undefined {
   const pattern = patternOf(method) as { streaming?: keyof typeof GRPC_STREAMING } | undefined;
   return pattern?.streaming && GRPC_STREAMING[pattern.streaming];
+}
+
+/** Makes the records by which Nest passes these values to a handler, in this order. */
+export function parametersFor(...kinds: (keyof typeof PARAMETER_KINDS)[]): ParameterRecords {
+  const records: ParameterRecords = {};
+  kinds.forEach(
+    (kind, index) => (records[`${PARAMETER_KINDS[kind]}:${index}`] = { index, pipes: [] }),
+  );
+  return records;
 }
 
 /** Checks the keys of HTTP routes against Nest's own decorators. */

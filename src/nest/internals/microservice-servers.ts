@@ -1,9 +1,13 @@
 import type { EventEmitter } from 'node:events';
 import { requireInternal, requireMethods } from './check.js';
+import { parametersFor } from './handler-metadata.js';
+import { parameterRecordsOf } from './metadata.js';
 import { patch } from './methods.js';
 
 // A handler's context does not say whether its message is an event, whether RabbitMQ expects an
 // acknowledgement, or that the Kafka server is closing. Only Nest's servers know these things.
+
+type Microservices = typeof import('@nestjs/microservices');
 
 /** Learns what the servers of every app in this process do. */
 export interface ServerObserver {
@@ -15,9 +19,44 @@ export interface ServerObserver {
   onConsumerClosing(consumer: object): void;
 }
 
+/** These are the members that are read from Nest's servers. */
+interface ServerMembers {
+  readonly options?: object;
+  readonly consumer?: object | null;
+  getOptionsProp(options: object | undefined, name: string, fallback: unknown): unknown;
+}
+
+/** Calls `listener` ahead of each call of a server's method. */
+function before(
+  type: { readonly name: string; readonly prototype: object },
+  name: string,
+  listener: (server: ServerMembers, args: readonly unknown[]) => void,
+): void {
+  requireMethods(type.name, type.prototype, name);
+  patch(
+    type.prototype,
+    name,
+    (original) =>
+      function (...args) {
+        listener(this as ServerMembers, args);
+        return original.apply(this, args);
+      },
+  );
+}
+
+/** Checks the numbers of `parametersFor` against Nest's own decorators. */
+function checkParameterKinds({ Payload, Ctx }: Microservices): void {
+  class Probe {}
+  Payload()(Probe.prototype, 'handler', 0);
+  Ctx()(Probe.prototype, 'handler', 1);
+  const written = parameterRecordsOf(Probe, 'handler');
+  const isKnown = Object.keys(parametersFor('payload', 'metadata')).every((key) => key in written);
+  requireInternal(isKnown, 'metadata of @Payload and @Ctx');
+}
+
 /** Call this only for an app with message handlers, since it loads `@nestjs/microservices`. */
 export async function observeServers(observer: ServerObserver): Promise<void> {
-  let servers: typeof import('@nestjs/microservices');
+  let servers: Microservices;
   try {
     servers = await import('@nestjs/microservices');
   } catch (cause) {
@@ -28,56 +67,27 @@ export async function observeServers(observer: ServerObserver): Promise<void> {
     );
   }
   const { Server, ServerKafka, ServerRMQ, ServerTCP } = servers;
+  checkParameterKinds(servers);
 
-  for (const type of [Server, ServerKafka]) {
-    requireMethods(type.name, type.prototype, 'handleEvent');
-    patch(
-      type.prototype,
-      'handleEvent',
-      (handleEvent) =>
-        function (...args) {
-          const context = args[2];
-          if (typeof context === 'object' && context !== null) observer.onEvent(context);
-          return handleEvent.apply(this, args);
-        },
-    );
-  }
+  const onEvent = (context: unknown): void => {
+    if (typeof context === 'object' && context !== null) observer.onEvent(context);
+  };
+  before(Server, 'handleEvent', (_, [, , context]) => onEvent(context));
+  before(ServerKafka, 'handleEvent', (_, [, , context]) => onEvent(context));
   // Nest 12's TCP server bypasses `handleEvent` for an event that is sent to a @MessagePattern.
   if ('dispatchMessage' in ServerTCP.prototype) {
-    patch(
-      ServerTCP.prototype,
-      'dispatchMessage',
-      (dispatchMessage) =>
-        function (...args) {
-          const [, packet, , context] = args as [unknown, { id?: unknown }, unknown, object];
-          if (packet.id === undefined) observer.onEvent(context);
-          return dispatchMessage.apply(this, args);
-        },
-    );
+    before(ServerTCP, 'dispatchMessage', (_, [, packet, , context]) => {
+      if ((packet as { id?: unknown }).id === undefined) onEvent(context);
+    });
   }
-  requireMethods(ServerRMQ.name, ServerRMQ.prototype, 'handleMessage');
-  patch(
-    ServerRMQ.prototype,
-    'handleMessage',
-    (handleMessage) =>
-      function (...args) {
-        const { options } = this as { options?: { noAck?: boolean } };
-        requireInternal(options !== undefined, 'ServerRMQ.options');
-        // A `noAck` that is present but undefined reaches amqplib, which takes it for false.
-        const isManual = 'noAck' in options! && !options.noAck;
-        if (isManual) observer.onManualChannel(args[1] as EventEmitter);
-        return handleMessage.apply(this, args);
-      },
-  );
-  requireMethods(ServerKafka.name, ServerKafka.prototype, 'close');
-  patch(
-    ServerKafka.prototype,
-    'close',
-    (close) =>
-      function (...args) {
-        const { consumer } = this as { consumer?: object | null };
-        if (consumer) observer.onConsumerClosing(consumer);
-        return close.apply(this, args);
-      },
-  );
+
+  requireMethods('ServerRMQ', ServerRMQ.prototype, 'getOptionsProp');
+  before(ServerRMQ, 'handleMessage', (server, [, channel]) => {
+    requireInternal('options' in server, 'ServerRMQ.options');
+    const noAck = server.getOptionsProp(server.options, 'noAck', true);
+    if (!noAck) observer.onManualChannel(channel as EventEmitter);
+  });
+  before(ServerKafka, 'close', ({ consumer }) => {
+    if (consumer) observer.onConsumerClosing(consumer);
+  });
 }

@@ -47,6 +47,17 @@ function bodyOf(decision: Decision, statusCode: number, message: Message): objec
   };
 }
 
+/** A stack trace is most of what a refusal costs, and it helps only the caller of a provider. */
+export function withoutStackTrace<T>(make: () => T): T {
+  const { stackTraceLimit } = Error;
+  Error.stackTraceLimit = 0;
+  try {
+    return make();
+  } finally {
+    Error.stackTraceLimit = stackTraceLimit;
+  }
+}
+
 const lateMessages = new WeakMap<object, Promise<Message>>();
 
 /** Gives the message of an exception that was made with an async function. It never rejects. */
@@ -109,10 +120,9 @@ export class UndecidedException extends HttpException {
   }
 
   static callerLeft(): UndecidedException {
-    return new UndecidedException(
-      CLIENT_CLOSED_REQUEST,
-      'Client Closed Request',
-      'The caller left.',
+    return withoutStackTrace(
+      () =>
+        new UndecidedException(CLIENT_CLOSED_REQUEST, 'Client Closed Request', 'The caller left.'),
     );
   }
 }

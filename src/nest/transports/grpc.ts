@@ -1,7 +1,12 @@
 import type { EventEmitter } from 'node:events';
 import { type ArgumentsHost, HttpStatus } from '@nestjs/common';
 import { throwError } from 'rxjs';
-import { grpcStreamingOf, isGrpcMethod, isMessageHandler } from '../internals/handler-metadata.js';
+import {
+  grpcStreamingOf,
+  isGrpcMethod,
+  isMessageHandler,
+  parametersFor,
+} from '../internals/handler-metadata.js';
 import { RateLimitException, type Refusal } from './exceptions.js';
 import { signalOf } from './hang-up.js';
 import { microservice } from './microservice.js';
@@ -66,12 +71,7 @@ export const grpc: Transport = {
   ...microservice,
   handles: (method, type) =>
     isMessageHandler(method, type) && isGrpcMethod(method) && !takesStream(method),
-  // Nest passes the request, the metadata and the call.
-  defaultParameters: () => ({
-    '3:0': { index: 0, pipes: [] },
-    '6:1': { index: 1, pipes: [] },
-    '9:2': { index: 2, pipes: [] },
-  }),
+  defaultParameters: () => parametersFor('payload', 'metadata', 'grpcCall'),
   request: (host) => grpcCallOf(host)?.metadata,
   hangUpSignal: endSignal,
   refuse(exception, host) {

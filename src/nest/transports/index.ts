@@ -25,10 +25,6 @@ export function transportOf(host: ArgumentsHost): Transport | undefined {
   return TRANSPORTS.find((transport) => transport.kind === kind);
 }
 
-export function transportOfKind(kind: string): Transport | undefined {
-  return TRANSPORTS.find((transport) => transport.kind === kind);
-}
-
 export function callOf(host: ArgumentsHost): object | undefined {
   return transportOf(host)?.callOf(host);
 }

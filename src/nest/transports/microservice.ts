@@ -5,6 +5,7 @@ import {
   isEventHandler,
   isGrpcMethod,
   isMessageHandler,
+  parametersFor,
   patternOf,
 } from '../internals/handler-metadata.js';
 import { isEvent } from './brokers/refused-message.js';
@@ -32,8 +33,7 @@ export const microservice: Transport = {
   handles: (method, type) => isMessageHandler(method, type) && !isGrpcMethod(method),
   hasEnhancers: () => true,
   isEventHandler,
-  // Nest passes the payload.
-  defaultParameters: () => ({ '3:0': { index: 0, pipes: [] } }),
+  defaultParameters: () => parametersFor('payload'),
   ...keptInArguments((args) => (args.length = Math.max(3, args.length))),
   request: contextOf,
   read(part, context) {

@@ -21,6 +21,7 @@ import {
   type Refusal,
   refusingQuotasOf,
   retryAfterOf,
+  withoutStackTrace,
 } from './exceptions.js';
 import { transportOf } from './index.js';
 import { microservice } from './microservice.js';
@@ -31,8 +32,6 @@ import { ShownLimits } from './response/shown-limits.js';
 export interface ResponderOptions extends HeaderOptions {
   readonly message: RefusalMessage | undefined;
 }
-
-type MessageFunction = (decision: Decision, context: ExecutionContext | undefined) => unknown;
 
 /** Gives every method of an app's controllers and class providers. */
 function methodsOf(modules: ModulesContainer): [method: object, type: Type][] {
@@ -45,17 +44,6 @@ function methodsOf(modules: ModulesContainer): [method: object, type: Type][] {
       const names = scanner.getAllMethodNames(prototype);
       return names.map((name): [object, Type] => [prototype[name]!, metatype as Type]);
     });
-}
-
-/** A stack trace is most of what a refusal costs, and it helps only the caller of a provider. */
-function withoutStackTrace<T>(make: () => T): T {
-  const { stackTraceLimit } = Error;
-  Error.stackTraceLimit = 0;
-  try {
-    return make();
-  } finally {
-    Error.stackTraceLimit = stackTraceLimit;
-  }
 }
 
 /** Tells the callers of one app what was decided, on any transport. */
@@ -122,9 +110,7 @@ export class Responder {
     const message = refusingQuotasOf(decision)[0]?.rule.settings.message ?? this.options.message;
     if (typeof message !== 'function' || decision.reason === 'unavailable') return make(message);
 
-    const asked = new Promise((resolve) =>
-      resolve((message as MessageFunction)(decision, context)),
-    );
+    const asked = new Promise((resolve) => resolve(message(decision, context)));
     return asked.then(make).catch((error: unknown) => {
       this.reporter.warnOnce(
         'message',

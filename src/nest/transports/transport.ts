@@ -1,10 +1,8 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import type { ArgumentsHost, ExecutionContext, Type } from '@nestjs/common';
+import type { ParameterRecords } from '../internals/metadata.js';
 import type { Refusal } from './exceptions.js';
 import type { HttpResponse } from './response/response.js';
-
-export { isController } from '../internals/handler-metadata.js';
-export { type HttpResponse, rawOf, setHeader } from './response/response.js';
 
 export const REQUEST_PARTS = ['ip', 'user', 'path', 'params', 'query', 'headers', 'body'] as const;
 export type RequestPart = (typeof REQUEST_PARTS)[number];
@@ -20,9 +18,6 @@ export interface HttpRequest {
   readonly query?: unknown;
   readonly body?: unknown;
 }
-
-/** Nest's records of parameter decorators, by `<kind>:<index>`. */
-export type ParameterRecords = Record<string, { index: number; pipes: []; factory?: unknown }>;
 
 /** One way in which calls reach a method. */
 export interface Transport {
@@ -62,15 +57,6 @@ export interface Transport {
 export const CALL = Symbol('RateLimitCall');
 export interface Carrier {
   [CALL]?: object;
-}
-
-/** The record of a custom parameter decorator. */
-export function customParameter(
-  index: number,
-  read: (context: ExecutionContext) => unknown,
-): ParameterRecords {
-  const factory = (_data: unknown, context: ExecutionContext): unknown => read(context);
-  return { [`rateLimit__customRouteArgs__:${index}`]: { index, factory, pipes: [] } };
 }
 
 /**

@@ -7,11 +7,13 @@ import {
   isGateway,
   isSocketHandler,
   markAsServerProperty,
+  parametersFor,
   socketEventOf,
 } from '../internals/handler-metadata.js';
+import { customParameter } from '../internals/metadata.js';
 import type { Refusal } from './exceptions.js';
 import { signalOf } from './hang-up.js';
-import { customParameter, type HttpRequest, keptInArguments, type Transport } from './transport.js';
+import { type HttpRequest, keptInArguments, type Transport } from './transport.js';
 
 /** A socket of Socket.IO or of `ws`. */
 interface Client extends EventEmitter {
@@ -97,8 +99,7 @@ export const websocket: Transport = {
   // Nest passes the socket, the payload and the acknowledgement. The last gets a custom record,
   // since Nest's own record of it turns automatic replies off.
   defaultParameters: () => ({
-    '0:0': { index: 0, pipes: [] },
-    '3:1': { index: 1, pipes: [] },
+    ...parametersFor('socket', 'payload'),
     ...customParameter(2, (context) =>
       context.getArgs<unknown[]>().find((arg) => typeof arg === 'function'),
     ),

@@ -1,1 +1,0 @@
-export { HEADER_STYLES, type HeaderStyle } from './response/headers.js';
