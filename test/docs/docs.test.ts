@@ -11,6 +11,15 @@ const read = (file: string) => readFileSync(file, 'utf8');
 /** Leaves out what the formatter decides by line width. */
 const squeeze = (code: string) => code.replace(/\s+/g, '').replace(/,(?=[)\]}])/g, '');
 
+/** Gives the anchors that GitHub makes of a page's headings. */
+const anchorsOf = (page: string) =>
+  [...read(page).matchAll(/^#+ (.+)$/gm)].map(([, heading]) =>
+    heading
+      .toLowerCase()
+      .replace(/[^\w -]/g, '')
+      .replaceAll(' ', '-'),
+  );
+
 const pages = ['README.md', 'CHANGELOG.md', ...filesIn('docs', /\.md$/)];
 const testedCode = ['test', 'examples']
   .flatMap((folder) => filesIn(folder, /\.[cm]?[jt]s$/))
@@ -25,9 +34,14 @@ describe.each(pages)('%s', (page) => {
     ).toEqual([]);
   });
 
-  it('links only to files that exist', () => {
-    const targets = [...read(page).matchAll(/\]\((?!https?:|#)([^)#]+)/g)].map(([, path]) => path);
-    expect(targets.filter((path) => !existsSync(join(dirname(page), path)))).toEqual([]);
+  it('links only to files and headings that exist', () => {
+    const links = [...read(page).matchAll(/\]\((?!https?:)([^)]+)\)/g)].map(([, link]) => link);
+    const broken = links.filter((link) => {
+      const [path, anchor] = link.split('#');
+      const target = path ? join(dirname(page), path) : page;
+      return !existsSync(target) || (anchor !== undefined && !anchorsOf(target).includes(anchor));
+    });
+    expect(broken).toEqual([]);
   });
 });
 

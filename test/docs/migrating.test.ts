@@ -5,17 +5,15 @@ import {
   Controller,
   type ExceptionFilter,
   Get,
-  Injectable,
   Param,
-  Post,
   UseGuards,
 } from '@nestjs/common';
 import { APP_FILTER } from '@nestjs/core';
 import {
+  type Decision,
   fromRequest,
   fromUser,
   RateLimit,
-  RateLimiter,
   RateLimitException,
   type RateLimitModuleOptions,
   SkipRateLimit,
@@ -26,8 +24,10 @@ const handler = fromRequest(
   (_request, context) => `${context.getClass().name}.${context.getHandler().name}`,
 );
 
+const throttled = { key: [handler, '$ip'], max: 2, window: '1m', block: '1m' };
+
 const options: RateLimitModuleOptions = {
-  policies: { default: { key: [handler, '$ip'], max: 2, window: '1m', block: '1m' } },
+  policies: { default: throttled },
   global: ['default'],
 };
 
@@ -41,7 +41,7 @@ class ItemsController {
 
   @Get('search')
   @SkipRateLimit('default')
-  @RateLimit({ max: 4, window: '1m' })
+  @RateLimit({ ...throttled, name: 'default:search', max: 4, window: '10s', block: '10s' })
   search() {}
 
   @Get('added')
@@ -88,6 +88,17 @@ describe('the module', () => {
     expect((await get('/other')).headers['retry-after']).toBe(retryAfter);
     clock.advance(10_000);
     expect((await get('/other')).status).toBe(later);
+    clock.advance(50_000);
+    expect((await get('/other')).status).toBe(200);
+  });
+
+  test('a block that is shorter than the window does not start the key afresh', async () => {
+    const clock = fakeClock();
+    const policies = { default: { ...throttled, block: '10s' } };
+    const { get } = await startApp({ options: { ...options, policies, clock }, controllers });
+    await statuses(3, () => get('/other'));
+    clock.advance(10_000);
+    expect((await get('/other')).headers['retry-after']).toBe('50');
     clock.advance(50_000);
     expect((await get('/other')).status).toBe(200);
   });
@@ -147,6 +158,31 @@ describe('the guard overrides', () => {
     expect((await as('paying')).body.message).toBe('Only 3 a minute.');
   });
 
+  test('a rule that is spread into a route keeps its key, skip and block', async () => {
+    const perUser = {
+      key: [handler, '$user.id'],
+      skip: fromUser((user) => user.plan === 'pro'),
+      max: 1,
+      window: '1m',
+      block: '1h',
+    };
+    @Controller()
+    @UseGuards(SignedIn)
+    class RaisedController {
+      @Get()
+      @SkipRateLimit('default')
+      @RateLimit({ ...perUser, name: 'default:raised', max: 2 })
+      raised() {}
+    }
+    const options = { policies: { default: perUser }, global: ['default'] };
+    const { get } = await startApp({ options, controllers: [RaisedController] });
+    const as = (user: string) => get('/', { 'x-user': user });
+    expect(await statuses(2, () => as('ann'))).toEqual([200, 200]);
+    expect((await as('ann')).headers['retry-after']).toBe('3600');
+    expect((await as('bob')).status).toBe(200);
+    expect(await statuses(3, () => as('paying'))).toEqual([200, 200, 200]);
+  });
+
   test('a filter keeps the old body, under the new headers', async () => {
     @Catch(RateLimitException)
     class OldBodyFilter implements ExceptionFilter {
@@ -167,39 +203,58 @@ describe('the guard overrides', () => {
     expect(body).toEqual({ statusCode: 429, message: 'Too Many Requests' });
   });
 
-  test('a window that varies is decided by hand', async () => {
-    @Injectable()
-    class Quotas {
-      constructor(private readonly limiter: RateLimiter) {}
-
-      async charge(key: string, window: string) {
-        const decision = await this.limiter.consume({
-          name: `plan-${window}`,
-          key,
-          max: 1,
-          window,
-        });
-        if (!decision.allowed) throw new RateLimitException(decision);
-      }
-    }
+  test('a window that varies comes from limits', async () => {
     @Controller()
-    class QuotaController {
-      constructor(private readonly quotas: Quotas) {}
-
-      @Post(':plan')
-      use(@Param('plan') plan: string) {
-        return this.quotas.charge('ann', plan === 'pro' ? '1m' : '1h');
-      }
+    @UseGuards(SignedIn)
+    class SearchController {
+      @Get('search')
+      @RateLimit({
+        name: 'search',
+        key: '$user.id',
+        limits: fromUser((user) => ({ max: 1, window: user.plan === 'pro' ? '1m' : '1h' })),
+      })
+      search() {}
     }
-    const { post } = await startApp({
-      options: { clock: fakeClock() },
-      controllers: [QuotaController],
-      providers: [Quotas],
-    });
-    for (const [plan, wait] of Object.entries({ pro: '60', free: '3600' })) {
-      expect((await post(`/${plan}`)).status).toBe(201);
-      const { status, headers } = await post(`/${plan}`);
+    const options = { clock: fakeClock() };
+    const { get } = await startApp({ options, controllers: [SearchController] });
+    for (const [user, wait] of Object.entries({ paying: '60', free: '3600' })) {
+      expect((await get('/search', { 'x-user': user })).status).toBe(200);
+      const { status, headers } = await get('/search', { 'x-user': user });
       expect([status, headers['retry-after']]).toEqual([429, wait]);
     }
+  });
+});
+
+test('each name keeps its own headers', async () => {
+  const headers = (decision: Decision) =>
+    Object.fromEntries(
+      decision.limits.flatMap(({ name, max, remaining, resetMs, allowed, retryAfterMs }) => {
+        const [throttler] = name.split(':');
+        const suffix = throttler === 'default' ? '' : `-${throttler}`;
+        if (!allowed) return [[`Retry-After${suffix}`, Math.ceil(retryAfterMs / 1000)]];
+        return [
+          [`X-RateLimit-Limit${suffix}`, max],
+          [`X-RateLimit-Remaining${suffix}`, remaining],
+          [`X-RateLimit-Reset${suffix}`, Math.ceil(resetMs / 1000)],
+        ];
+      }),
+    );
+
+  const policies = { default: throttled, short: { ...throttled, max: 1, window: '1s', block: '1s' } };
+  const { get } = await startApp({
+    options: { policies, global: ['default', 'short'], headers, clock: fakeClock() },
+    controllers,
+  });
+  expect((await get('/search')).headers).toMatchObject({
+    'x-ratelimit-limit': '4',
+    'x-ratelimit-remaining': '3',
+    'x-ratelimit-reset': '10',
+    'x-ratelimit-limit-short': '1',
+    'x-ratelimit-remaining-short': '0',
+    'x-ratelimit-reset-short': '1',
+  });
+  expect((await get('/search')).headers).toMatchObject({
+    'retry-after': '1',
+    'retry-after-short': '1',
   });
 });

@@ -91,7 +91,7 @@ onBothStores((store) => {
         key: ['$body.email', '$ip'],
         max: 5,
         window: '15m',
-        count: 'failures',
+        count: ({ status }) => status === 401,
         block: '1h',
       })
       login() {}
