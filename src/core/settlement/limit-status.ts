@@ -23,7 +23,7 @@ export const NO_LIMIT: LimitStatus = {
 export function waitsForRunningCalls({ quota }: Claim, state: CounterState): boolean {
   if (state.waitMs === 0 || state.waitMs === Infinity) return false;
   if (quota.budget.leased) return true;
-  const { held = 0 } = state as { held?: number };
+  const { held = 0 } = state;
   return held > 0 && quota.rule.settings.count !== 'all' && state.remaining + held >= quota.need;
 }
 
@@ -52,7 +52,7 @@ export function statusOf(claim: Claim, state: CounterState): LimitStatus {
     name: budget.limitName,
     max,
     remaining: state.blockedMs > 0 ? 0 : remaining,
-    used: unlimited ? 0 : ((state as { used?: number }).used ?? capacity - state.remaining),
+    used: unlimited ? 0 : (state.used ?? capacity - state.remaining),
     resetMs: reason === 'blocked' ? retryAfterMs : resetMs,
     retryAfterMs,
     reason,

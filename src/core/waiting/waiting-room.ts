@@ -27,7 +27,7 @@ import { type Waiter, WaitingLine } from './waiting-line.js';
 export interface WaitingRoomOptions extends PaceOptions {
   readonly clock: Clock;
   /** The store keeps the turns. Decisions go through `decide`. */
-  readonly store?: Store;
+  readonly store: Store;
   readonly overrides: Overrides;
   readonly decide: (claims: readonly Claim[]) => MaybePromise<readonly CounterState[]>;
   readonly peek: (claims: readonly Claim[]) => Promise<readonly CounterState[]>;
@@ -66,9 +66,9 @@ export class WaitingRoom {
 
   constructor(private readonly options: WaitingRoomOptions) {
     this.now = steady(options.clock);
-    this.pace = new Pace({ ...options, shared: options.shared && !!options.store }, this.lines);
+    this.pace = new Pace(options, this.lines);
     this.places = new Places(options.onDepth);
-    this.turns = new Turns(options.store!, this.now);
+    this.turns = new Turns(options.store, this.now);
   }
 
   /** Resolves with the call's final answer, or rejects with the signal's reason if it aborts first. */
@@ -158,7 +158,7 @@ export class WaitingRoom {
   /** Lists the claims whose turn a try must check. A last try checks none, so a turn refuses no call. */
   private claimsToCheck({ claims, lastTry, place }: Waiter): readonly Claim[] {
     const holdsTurn = this.turns.heldSince(place?.line) !== undefined;
-    if (!this.options.shared || !this.options.store || lastTry || holdsTurn) return [];
+    if (!this.options.shared || lastTry || holdsTurn) return [];
     return claims.filter(
       (claim) => waits(claim) && !isUnlimited(claim) && this.turns.needsCheck(claim),
     );
@@ -278,8 +278,7 @@ export class WaitingRoom {
       const asked = waiter.claims[i]!;
       if (!sameCounter(asked, claim)) return state;
       const used = asked.quota.capacity - state.remaining;
-      const refusal = { ...state, used, remaining: 0, waitMs: Math.max(state.waitMs, delayMs) };
-      return refusal;
+      return { ...state, used, remaining: 0, waitMs: Math.max(state.waitMs, delayMs) };
     };
     waiter.asking = this.options.peek(waiter.claims).then(
       (states) => this.answer(waiter, states.map(behindLine)),
