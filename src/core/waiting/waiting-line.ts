@@ -1,6 +1,6 @@
 import type { Claim } from '../model/claim.js';
 import type { Quota } from '../model/rule.js';
-import type { CounterState } from '../model/store.js';
+import type { Clock, CounterState } from '../model/store.js';
 
 /** A waiter is one call of a rule with `wait`, from its first try to its answer. */
 export interface Waiter {
@@ -9,7 +9,7 @@ export interface Waiter {
   claims: readonly Claim[];
   readonly arrivedAt: number;
   readonly resolve: (states: readonly CounterState[]) => void;
-  readonly reject: (error: unknown) => void;
+  readonly reject: (error: Error) => void;
   place: Place | undefined;
   /** While a try is under way, this resolves when its answer has had its effect. */
   asking: Promise<void> | undefined;
@@ -94,18 +94,20 @@ export class WaitingLine {
     return front;
   }
 
-  /** Gives the least time that a newcomer would wait. `calendarNow` picks a calendar's period. */
-  leastDelay({ budget, max, cost }: Quota, now: number, calendarNow: number): number {
+  /** Gives the least time that a newcomer would wait. `clock` picks a calendar's period. */
+  leastDelay({ budget, max, cost }: Quota, now: number, clock: Clock): number {
     if (budget.leased || this.awaitsRunningCalls) return 1;
     const untilFirst = Math.max(1, this.readyAt - now);
     const units = this.units + cost;
     if (budget.algorithm === 'token-bucket') {
       const readyWithFirst = Math.max(this.remaining, this.first?.claim.quota.cost ?? 0);
-      return untilFirst + Math.floor((Math.max(0, units - readyWithFirst) * budget.window.ms) / max);
+      return (
+        untilFirst + Math.floor((Math.max(0, units - readyWithFirst) * budget.window.ms) / max)
+      );
     }
     // While a line moves, what is left of the current window comes on top of the next.
     const furtherWindows = Math.max(0, Math.ceil((units - this.remaining) / max) - 1);
-    const { start, end } = budget.window.periodAt(calendarNow);
+    const { start, end } = budget.window.periodAt(clock());
     return untilFirst + furtherWindows * (end - start);
   }
 

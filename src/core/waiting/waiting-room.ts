@@ -86,7 +86,7 @@ export class WaitingRoom {
         },
         reject: (error) => {
           signal?.removeEventListener('abort', onAbort);
-          reject(error as Error);
+          reject(error);
         },
         place: undefined,
         asking: undefined,
@@ -245,7 +245,7 @@ export class WaitingRoom {
     const line = known ?? new WaitingLine(id, claim);
     const now = this.now();
     const leftMs = waiter.arrivedAt + claim.quota.rule.settings.waitMs - now;
-    const delayMs = known?.leastDelay(claim.quota, now, this.options.clock()) ?? 1;
+    const delayMs = known?.leastDelay(claim.quota, now, this.options.clock) ?? 1;
     if (delayMs > leftMs || (this.places.full && !this.makePlaceIn(line))) {
       return this.turnAway(waiter, claim, delayMs);
     }
@@ -267,7 +267,7 @@ export class WaitingRoom {
       this.turnAway(
         waiter,
         claim,
-        last.line.leastDelay(claim.quota, this.now(), this.options.clock()),
+        last.line.leastDelay(claim.quota, this.now(), this.options.clock),
       );
     return true;
   }
@@ -318,7 +318,7 @@ export class WaitingRoom {
   private fail(waiter: Waiter, error: unknown): void {
     waiter.done = true;
     this.leaveLine(waiter);
-    waiter.reject(error);
+    waiter.reject(error as Error);
   }
 
   private leaveLine(waiter: Waiter, admitted = false): void {

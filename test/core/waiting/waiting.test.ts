@@ -248,6 +248,16 @@ describeWithRedis('in real time on Redis', () => {
     expect((await scriptCalls()) - before).toBeLessThan(60);
   });
 
+  it('asks for a freed slot together with its release, and never in vain', async () => {
+    const limiter = await start();
+    const limit = { ...slot, name: 'handover' };
+    await (await limiter.consume(limit)).settle();
+    const before = await scriptCalls();
+    const run = async () => (await limiter.consume(limit)).settle();
+    await Promise.all(Array.from({ length: 100 }, run));
+    expect((await scriptCalls()) - before).toBeLessThan(130);
+  });
+
   it.each<any>([
     ['a rate', { name: 'rate', max: 1, window: '30ms', wait: '20s' }],
     ['a slot', slot],
