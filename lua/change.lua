@@ -15,7 +15,7 @@
 
   The client puts the algorithms that the batch uses in the place of `@algorithms`.
 ]]
---- @include "includes/struct"
+--- @include "includes/library"
 --- @include "includes/clock"
 local algorithms = {}
 --- @algorithms
@@ -26,7 +26,7 @@ local algorithms = {}
 --- @include "includes/report-all"
 --- @include "includes/apply-change"
 
-local reports = { struct.pack('<d', now) }
+local reports = { pack('<d', now) }
 local nextArg = 2
 while ARGV[nextArg] do
   local change = readChange(ARGV[nextArg])

@@ -10,7 +10,7 @@
 
   The client puts the algorithms that the batch uses in the place of `@algorithms`.
 ]]
---- @include "includes/struct"
+--- @include "includes/library"
 --- @include "includes/clock"
 local algorithms = {}
 --- @algorithms
@@ -20,7 +20,7 @@ local algorithms = {}
 --- @include "includes/charge-all"
 --- @include "includes/report-all"
 
-local reports = { struct.pack('<d', now) }
+local reports = { pack('<d', now) }
 local nextArg = 2
 while ARGV[nextArg] do
   local decisions, calls, claims = readRun(nextArg, #reports)

@@ -5,6 +5,8 @@
   generation. The client sends a calendar's period. Other periods are aligned to the epoch.
 ]]
 local RECORD = '>ddddddd'
+-- An end that is more windows away than this was stored before the clock stepped back.
+local FURTHEST_END = 1.1
 
 local function load(key)
   local record = redis.pcall('GET', key)
@@ -12,7 +14,7 @@ local function load(key)
   if type(record) == 'table' then return nil, record.err end
   if record then
     if #record ~= struct.size(RECORD) then return nil end
-    endsAt, used, pending, max, blockedUntil, expiresAt, generation = struct.unpack(RECORD, record)
+    endsAt, used, pending, max, blockedUntil, expiresAt, generation = unpackRecord(RECORD, record)
   end
   return {
     key = key, endsAt = endsAt, used = used, pending = pending, max = max,
@@ -22,7 +24,7 @@ end
 
 -- SETRANGE, unlike SET, leaves the key's expiry as it is.
 local function write(counter)
-  redis.call('SETRANGE', counter.key, '0', struct.pack(RECORD, counter.endsAt, counter.used,
+  call('SETRANGE', counter.key, '0', pack(RECORD, counter.endsAt, counter.used,
     counter.pending, counter.max, counter.blockedUntil, counter.expiresAt, counter.generation))
 end
 
@@ -30,8 +32,7 @@ end
 local function advance(counter, claim, now)
   local period, window = claim.period, claim.window
   local periodEnd = period and period.endsAt or now - now % window + window
-  -- An end well over a window away means that the clock has stepped back.
-  if counter.endsAt > now + window * 1.1 and not (period and period.isExplicit) then
+  if counter.endsAt > now + window * FURTHEST_END and not (period and period.isExplicit) then
     counter.blockedUntil = math.max(0, counter.blockedUntil - (counter.endsAt - periodEnd))
     counter.endsAt, counter.expiresAt, counter.changed = periodEnd, 0, true
   end

@@ -8,9 +8,9 @@ end
 -- A charge is in the first entry from its own time on, since `rewrite` may have moved it in its cell.
 local function memberOf(counter, claim, chargeId)
   if chargeId == counter.time then return counter.member end
-  local cellEnd = chargeId + -chargeId % math.ceil(claim.window / 100)
+  local cellEnd = chargeId + -chargeId % math.ceil(claim.window / CELLS)
   local from, to = string.format(INTEGER, -chargeId), string.format(INTEGER, -cellEnd)
-  return redis.call('ZREVRANGEBYSCORE', counter.key, from, to, 'LIMIT', '0', '1')[1]
+  return call('ZREVRANGEBYSCORE', counter.key, from, to, 'LIMIT', '0', '1')[1]
 end
 
 function algorithms.s.amend(counter, claim, now, chargeId, difference)
@@ -22,9 +22,9 @@ function algorithms.s.amend(counter, claim, now, chargeId, difference)
   if member == counter.member then
     counter.units, counter.held, counter.entryChanged = units, held, true
   elseif units > 0 then
-    replace(counter.key, member, time, struct.pack(ENTRY, time, units, held))
+    replace(counter.key, member, time, pack(ENTRY, time, units, held))
   else
-    redis.call('ZREM', counter.key, member)
+    call('ZREM', counter.key, member)
     if time == counter.oldest then counter.oldest = seek(counter, -1, 0) end
   end
   counter.used, counter.pending = counter.used + difference, counter.pending - claim.held

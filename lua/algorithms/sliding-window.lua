@@ -12,13 +12,21 @@
 
   In a loaded counter, `time`, `units` and `held` are the newest entry, and `member` is its stored
   form, if it has one yet. `write` stores that entry. Older entries are changed in Redis at once.
-
-  Up to a `max` of 100, a charge is logged at its own millisecond. Above, that holds only while the
-  log has fewer than 27 entries. Later charges go to the end of their cell on a grid of a hundredth
-  of the window. A window touches at most 101 cells, which makes 128 entries.
 ]]
-local ENTRY, FULL, BRIEF = '>I6I6I6', '>I6I6I6I6I6II6I6I6I6', '>I6HHHIII'
+--- @include "includes/constants"
+
+local ENTRY = '>I6I6I6'
+local FULL = '>I6I6I6I6I6II6I6I6I6'
+local BRIEF = '>I6HHHIII'
 local BRIEF_SIZE = struct.size(BRIEF)
+
+local MAX_ENTRIES = 128
+-- Up to this `max`, every charge is logged at its own millisecond.
+local EXACT_UP_TO_MAX = 100
+-- Above, a charge goes to the end of its cell, on a grid with this many cells to a window.
+local CELLS = 100
+-- A window touches at most 101 cells, which leaves room for this many exact entries.
+local EXACT_ENTRIES = 27
 
 local function load(key)
   local members = redis.pcall('ZRANGE', key, '0', '0')
@@ -28,11 +36,11 @@ local function load(key)
   if not member then
     if members.err then return nil, members.err end
   elseif #member == BRIEF_SIZE then
-    time, units, used, max, generation, oldest, expiresAt = struct.unpack(BRIEF, member)
+    time, units, used, max, generation, oldest, expiresAt = unpackRecord(BRIEF, member)
     oldest, expiresAt = time - oldest, time + expiresAt
   elseif #member == struct.size(FULL) then
     time, units, held, used, max, generation, oldest, expiresAt, pending, blockedUntil =
-      struct.unpack(FULL, member)
+      unpackRecord(FULL, member)
   else
     return nil
   end
@@ -45,15 +53,15 @@ end
 
 -- Gives the time, units and held units of a member.
 local function entryOf(member)
-  if #member ~= BRIEF_SIZE then return struct.unpack(ENTRY, member) end
-  local time, units = struct.unpack('>I6H', member)
+  if #member ~= BRIEF_SIZE then return unpackRecord(ENTRY, member) end
+  local time, units = unpackRecord('>I6H', member)
   return time, units, 0
 end
 
 -- Stores a member in place of `old`, if given. It adds first, since an empty set loses its expiry.
 local function replace(key, old, time, member)
-  redis.call('ZADD', key, string.format(INTEGER, -time), member)
-  if old and old ~= member then redis.call('ZREM', key, old) end
+  call('ZADD', key, string.format(INTEGER, -time), member)
+  if old and old ~= member then call('ZREM', key, old) end
   return member
 end
 
@@ -64,10 +72,10 @@ local function write(counter, now)
   local expiresAt, pending, blockedUntil = counter.expiresAt, counter.pending, counter.blockedUntil
   local member
   if pending + blockedUntil == 0 and used + max < 2 ^ 16 and expiresAt - oldest < 2 ^ 32 then
-    member = struct.pack(BRIEF, time, counter.units, used, max, counter.generation, time - oldest,
+    member = pack(BRIEF, time, counter.units, used, max, counter.generation, time - oldest,
       expiresAt - time)
   else
-    member = struct.pack(FULL, time, counter.units, counter.held, used, max, counter.generation,
+    member = pack(FULL, time, counter.units, counter.held, used, max, counter.generation,
       oldest, expiresAt, pending, blockedUntil)
   end
   counter.member = replace(counter.key, counter.member, time, member)
@@ -78,7 +86,7 @@ end
 -- units of the entries before it.
 local function seek(counter, after, sum)
   local passed, units, held = 0, 0, 0
-  local members = redis.call('ZREVRANGE', counter.key, '0', '1')
+  local members = call('ZREVRANGE', counter.key, '0', '1')
   while true do
     for i = 1, #members do
       if members[i] == counter.member then return counter.time, passed, units, held end
@@ -87,33 +95,33 @@ local function seek(counter, after, sum)
       passed, units, held = passed + 1, units + entryUnits, held + entryHeld
     end
     if #members == 0 then return counter.time, passed, units, held end
-    members = redis.call('ZREVRANGE', counter.key, passed, passed * 4)
+    members = call('ZREVRANGE', counter.key, passed, passed * 4)
   end
 end
 
 -- Writes the log anew, `stepMs` earlier, and merges the entries of each cell into the latest of them.
 local function rewrite(counter, cellMs, stepMs)
-  local members = redis.call('ZREVRANGE', counter.key, '0', '-1')
-  redis.call('ZREMRANGEBYRANK', counter.key, '1', '-1')
+  local members = call('ZREVRANGE', counter.key, '0', '-1')
+  call('ZREMRANGEBYRANK', counter.key, '1', '-1')
   local units, held, oldest = 0, 0, nil
   for i = 1, #members - 1 do
     local time, entryUnits, entryHeld = entryOf(members[i])
     units, held = units + entryUnits, held + entryHeld
     if entryOf(members[i + 1]) > time + -time % cellMs then
       time = time - stepMs
-      replace(counter.key, nil, time, struct.pack(ENTRY, time, units, held))
+      replace(counter.key, nil, time, pack(ENTRY, time, units, held))
       units, held, oldest = 0, 0, oldest or time
     end
   end
   local time = counter.time - stepMs
   units, held = counter.units + units, counter.held + held
-  counter.member = replace(counter.key, counter.member, time, struct.pack(ENTRY, time, units, held))
+  counter.member = replace(counter.key, counter.member, time, pack(ENTRY, time, units, held))
   counter.time, counter.units, counter.held, counter.oldest = time, units, held, oldest or time
 end
 
 local function advance(counter, claim, now)
   local cutoff, stepMs = now - claim.window, counter.time - now
-  if stepMs > 1000 + claim.window / 100 then
+  if stepMs > CLOCK_TOLERANCE_MS + claim.window / CELLS then
     -- The clock has stepped back, so the log and its block go on from the new time.
     rewrite(counter, 1, stepMs)
     counter.blockedUntil = math.max(0, counter.blockedUntil - stepMs)
@@ -122,12 +130,12 @@ local function advance(counter, claim, now)
   end
   if counter.oldest > cutoff or counter.used == 0 then return end
   if counter.time <= cutoff then
-    if counter.oldest < counter.time then redis.call('ZREMRANGEBYRANK', counter.key, '1', '-1') end
+    if counter.oldest < counter.time then call('ZREMRANGEBYRANK', counter.key, '1', '-1') end
     counter.units, counter.held, counter.used, counter.pending = 0, 0, 0, 0
   else
     local oldest, expired, units, held = seek(counter, cutoff, 0)
     if expired > 0 then
-      redis.call('ZREMRANGEBYRANK', counter.key, string.format(INTEGER, -expired), '-1')
+      call('ZREMRANGEBYRANK', counter.key, string.format(INTEGER, -expired), '-1')
     end
     counter.oldest, counter.used, counter.pending = oldest, counter.used - units, counter.pending - held
   end
@@ -135,36 +143,35 @@ local function advance(counter, claim, now)
 end
 
 -- Makes way for an entry after the newest one. Returns the time at which to log it.
-local function startEntry(counter, claim, time, cellMs)
+local function makeWay(counter, claim, time)
   -- `write` would store only the new entry, so a change to the one before it is stored here.
   if counter.entryChanged and counter.units > 0 then
-    local entry = struct.pack(ENTRY, counter.time, counter.units, counter.held)
+    local entry = pack(ENTRY, counter.time, counter.units, counter.held)
     counter.member = replace(counter.key, counter.member, counter.time, entry)
   end
-  -- Every entry but the newest has a unit, so a log with few units need not be counted.
-  local exactEntries, entries = claim.max > 100 and 27 or 128, 0
-  if counter.used + 1 >= exactEntries then entries = redis.call('ZCARD', counter.key) end
-  if entries >= exactEntries and claim.max > 100 then time = time + -time % cellMs end
-  -- A newest entry that was refunded in full is used again instead of kept.
-  if counter.units == 0 then return time end
-  if entries >= 128 then rewrite(counter, cellMs, 0) end
-  counter.member, counter.units, counter.held = nil, 0, 0
-  return time
+  local entries, cellMs = call('ZCARD', counter.key), math.ceil(claim.window / CELLS)
+  if entries >= MAX_ENTRIES and counter.units > 0 then rewrite(counter, cellMs, 0) end
+  local isExact = claim.max <= EXACT_UP_TO_MAX or entries < EXACT_ENTRIES
+  return isExact and time or time + -time % cellMs
 end
 
 -- The id of a charge is the time at which it is logged, which is never before the newest entry.
 local function charge(counter, claim, time, units, held)
-  local cellMs = math.ceil(claim.window / 100)
-  if claim.onGrid then time = time + -time % cellMs end
-  if counter.used == 0 then
+  local used = counter.used
+  if claim.onGrid then time = time + -time % math.ceil(claim.window / CELLS) end
+  if used == 0 then
     counter.oldest = time
-  elseif time > counter.time then
-    time = startEntry(counter, claim, time, cellMs)
-  else
+  elseif time <= counter.time then
     time = counter.time
+  else
+    -- Every entry but the newest has a unit, so a log with few units is short without being counted.
+    local isShort = used + 1 < (claim.max <= EXACT_UP_TO_MAX and MAX_ENTRIES or EXACT_ENTRIES)
+    if counter.entryChanged or not isShort then time = makeWay(counter, claim, time) end
+    -- A newest entry that was refunded in full is used again instead of kept.
+    if counter.units > 0 then counter.member, counter.units, counter.held = nil, 0, 0 end
   end
   counter.time, counter.units, counter.held = time, counter.units + units, counter.held + held
-  counter.used, counter.pending, counter.entryChanged = counter.used + units, counter.pending + held, true
+  counter.used, counter.pending, counter.entryChanged = used + units, counter.pending + held, true
   return time
 end
 

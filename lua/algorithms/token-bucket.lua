@@ -10,6 +10,8 @@
     rate      The amount that flows back each millisecond.
     pending, max, blockedUntil, expiresAt and generation, as in every counter.
 ]]
+--- @include "includes/constants"
+
 local RECORD = '>ddddddddd'
 
 -- `advance` works out `used`.
@@ -21,7 +23,7 @@ local function load(key)
   if record then
     if #record ~= struct.size(RECORD) then return nil end
     time, debt, refilled, rate, pending, max, blockedUntil, expiresAt, generation =
-      struct.unpack(RECORD, record)
+      unpackRecord(RECORD, record)
   end
   return {
     key = key, time = time, debt = debt, refilled = refilled, rate = rate, pending = pending,
@@ -31,7 +33,7 @@ end
 
 -- SETRANGE, unlike SET, leaves the key's expiry as it is.
 local function write(counter)
-  redis.call('SETRANGE', counter.key, '0', struct.pack(RECORD, counter.time, counter.debt,
+  call('SETRANGE', counter.key, '0', pack(RECORD, counter.time, counter.debt,
     counter.refilled, counter.rate, counter.pending, counter.max, counter.blockedUntil,
     counter.expiresAt, counter.generation))
 end
@@ -47,7 +49,7 @@ local function advance(counter, claim, now)
     refill = elapsed * counter.rate
     if refill > counter.debt then refill = counter.debt end
     counter.time, counter.refilled = now, counter.refilled + refill
-  elseif elapsed < -1000 then
+  elseif elapsed < -CLOCK_TOLERANCE_MS then
     -- The clock has stepped back, so the bucket and its block go on from the new time.
     counter.blockedUntil = math.max(0, counter.blockedUntil + elapsed)
     counter.time, counter.expiresAt, counter.changed = now, 0, true

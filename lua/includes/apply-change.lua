@@ -1,4 +1,5 @@
 --- @include "includes/charge"
+--- @include "includes/constants"
 --- @include "includes/excess-of"
 --- @include "includes/report"
 --- @include "includes/save"
@@ -17,7 +18,7 @@ local function amend(claim, change, now)
   local counter = claim.counter
   local found = counter.used > 0
     and counter.generation == change.generation
-    and change.chargeId ~= -1
+    and change.chargeId ~= NO_CHARGE
     and claim.algorithm.amend(counter, claim, now, change.chargeId, change.amount - claim.cost)
   if found then counter.changed = true end
   return found
@@ -27,7 +28,7 @@ end
 local function chargeLate(claim, ageMs, now)
   local counter, algorithm, time = claim.counter, claim.algorithm, now - ageMs
   if algorithm.adopt then algorithm.adopt(counter, claim) end
-  if not algorithm.stillCounts(counter, claim, now, time) then return -1 end
+  if not algorithm.stillCounts(counter, claim, now, time) then return NO_CHARGE end
   local chargeId = charge(claim, now, claim.cost, claim.held, time)
   algorithm.advance(counter, claim, now)
   return chargeId
@@ -37,16 +38,18 @@ end
 local function renew(claim, change, now)
   local leasedAt = change.chargeId
   -- A lease from far ahead of `now` was taken before the clock stepped back.
-  local lapsed = leasedAt == -1 or leasedAt + claim.window <= now or leasedAt > now + 1000
+  local lapsed = leasedAt == NO_CHARGE
+    or leasedAt + claim.window <= now
+    or leasedAt > now + CLOCK_TOLERANCE_MS
   if amend(claim, change, now) or lapsed then return charge(claim, now, claim.cost, 0, now) end
-  return -1
+  return NO_CHARGE
 end
 
 -- Makes any change but a reset to a loaded counter, then saves and reports it.
 local function applyChange(reports, claim, change, now)
   local counter, verb = claim.counter, change.verb
   claim.algorithm.advance(counter, claim, now)
-  claim.chargeId = -1
+  claim.chargeId = NO_CHARGE
   if verb == 'block' then
     counter.blockedUntil, counter.changed = now + change.amount, true
   elseif verb == 'charge' then
@@ -62,6 +65,6 @@ end
 
 -- Deletes a key, whatever it holds, and reports an empty counter.
 local function reset(reports, key)
-  redis.call('DEL', key)
-  reports[#reports + 1] = struct.pack(REPORT, 0, 0, 0, 0, 0, 0, -1, 0)
+  call('DEL', key)
+  reports[#reports + 1] = pack(REPORT, 0, 0, 0, 0, 0, 0, NO_CHARGE, 0)
 end

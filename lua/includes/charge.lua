@@ -1,7 +1,9 @@
+--- @include "includes/constants"
+
 -- Charges units that were spent at `time`, of which `held` are pending. Returns the charge's id, or
--- -1 if there are no units.
+-- NO_CHARGE if there are no units.
 local function charge(claim, now, units, held, time)
-  if units == 0 then return -1 end
+  if units == 0 then return NO_CHARGE end
   local counter = claim.counter
   -- A generation lasts while a counter holds units, so a receipt from another one finds nothing.
   if counter.used == 0 then counter.generation = seed + 0.0 + counter.keyIndex end

@@ -7,7 +7,7 @@ if string.find(seed, ' ', 1, true) then
   seed, now, extraLifeMs = string.match(seed, '(%d+) (%S+) (%d+)')
   now = now + 0.0
 else
-  local time = redis.call('TIME')
+  local time = call('TIME')
   local fraction = time[2] / 1000
   now = time[1] * 1000 + (fraction - fraction % 1)
 end

@@ -1,6 +1,8 @@
+--- @include "includes/constants"
 --- @include "includes/report"
 
-local NOT_A_COUNTER, CANNOT_RUN = 'not a counter', 'cannot run'
+local NOT_A_COUNTER = 'not a counter'
+local CANNOT_RUN = 'cannot run'
 
 --[[
   Reads the counter of each claim into `claim.counter`, and writes nothing. Claims on one counter
@@ -35,7 +37,7 @@ end
 local function skipOperation(reports, claims, failure)
   if failure ~= NOT_A_COUNTER then return false end
   for _ = 1, #claims do
-    reports[#reports + 1] = struct.pack(REPORT, -1, 0, 0, 0, 0, 0, -1, 0)
+    reports[#reports + 1] = pack(REPORT, -1, 0, 0, 0, 0, 0, NO_CHARGE, 0)
   end
   return true
 end

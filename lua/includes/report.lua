@@ -18,6 +18,6 @@ local function report(reports, claim, now, result, excess)
   local counter, timeUntilFree = claim.counter, claim.algorithm.timeUntilFree
   local resetMs = timeUntilFree(counter, claim, now, 1)
   local waitMs = excess > 0 and timeUntilFree(counter, claim, now, excess) or excess
-  reports[#reports + 1] = struct.pack(REPORT, result, counter.used, counter.pending, resetMs, waitMs,
+  reports[#reports + 1] = pack(REPORT, result, counter.used, counter.pending, resetMs, waitMs,
     counter.blockedUntil - now, claim.chargeId, counter.generation)
 end

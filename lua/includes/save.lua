@@ -1,3 +1,9 @@
+-- A key lives a little longer than it must, so that most charges need not renew its expiry.
+local SLACK_IN_WINDOWS = 0.25
+local SLACK_AFTER_PERIOD_MS = 1000
+-- A bucket can be so deep in debt that its end would not fit into an expiry.
+local MAX_LIFE_MS = 1e14
+
 -- Writes a claim's counter if it has changed, or deletes it if it holds neither units nor a block.
 local function save(claim, now)
   local counter, algorithm = claim.counter, claim.algorithm
@@ -7,17 +13,14 @@ local function save(claim, now)
   if counter.blockedUntil > neededUntil then neededUntil = counter.blockedUntil end
   if neededUntil <= now then
     counter.expiresAt = 0
-    redis.call('DEL', counter.key)
+    call('DEL', counter.key)
   elseif neededUntil <= counter.expiresAt then
     algorithm.write(counter, now)
   else
-    -- A key lives a little longer than it must, so that most charges need not renew its expiry.
-    local slack = claim.period and 1000 or math.ceil(claim.window / 4)
-    local life = neededUntil + slack - now
-    -- A bucket can be so deep in debt that its end would not fit into an expiry.
-    if life > 1e14 then life = 1e14 end
+    local slack = claim.period and SLACK_AFTER_PERIOD_MS or math.ceil(claim.window * SLACK_IN_WINDOWS)
+    local life = math.min(neededUntil + slack - now, MAX_LIFE_MS)
     counter.expiresAt = now + life
     algorithm.write(counter, now)
-    redis.call('PEXPIRE', counter.key, string.format(INTEGER, life + extraLifeMs))
+    call('PEXPIRE', counter.key, string.format(INTEGER, life + extraLifeMs))
   end
 end

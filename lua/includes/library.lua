@@ -1,4 +1,4 @@
--- Defines `struct`, and `INTEGER`, the format that prints a whole number.
+-- Names the library functions that most files use, and `INTEGER`, the format of a whole number.
 --
 -- ioredis-mock has no `struct` and cannot carry binary strings, so its records are padded text.
 -- Its integers have 32 bits, so every number that the scripts read is made a float with `+ 0.0`.
@@ -19,3 +19,4 @@ local struct = struct
       return unpack(fields)
     end,
   }
+local call, pack, unpackRecord = redis.call, struct.pack, struct.unpack
