@@ -10,7 +10,7 @@
              'charge <age in ms>'
              'amend <final units> <charge id> <generation>', or the same with 'renew'
 
-  Reply    The time, then one report for each key: see includes/report.lua. The script stops early
+  Reply    The time, then one report for each key: see includes/report-all.lua. The script stops early
            when it cannot load a counter, and the client sends the remaining operations again.
 
   The client puts the algorithms that the batch uses in the place of `@algorithms`.

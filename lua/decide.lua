@@ -5,7 +5,7 @@
   ARGV[1]  The seed and the time: see includes/clock.lua.
   ARGV[2…] Runs of decisions that differ only in their keys: see includes/read-run.lua.
 
-  Reply    The time, then one report for each key: see includes/report.lua. The script stops early
+  Reply    The time, then one report for each key: see includes/report-all.lua. The script stops early
            when it cannot load a counter, and the client sends the remaining decisions again.
 
   The client puts the algorithms that the batch uses in the place of `@algorithms`.

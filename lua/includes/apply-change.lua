@@ -1,7 +1,7 @@
---- @include "includes/charge"
+--- @include "includes/charge-all"
+--- @include "includes/check-all"
 --- @include "includes/constants"
---- @include "includes/excess-of"
---- @include "includes/report"
+--- @include "includes/report-all"
 --- @include "includes/save"
 
 -- Reads a verb and its numbers. `amount` is the first of them: a time or the final units.

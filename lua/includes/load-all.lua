@@ -1,5 +1,5 @@
 --- @include "includes/constants"
---- @include "includes/report"
+--- @include "includes/report-all"
 
 local NOT_A_COUNTER = 'not a counter'
 local CANNOT_RUN = 'cannot run'

@@ -21,7 +21,7 @@ export class FixedWindow extends Counter {
 
   /** A billing system may move the end of a period that it has named. */
   override adopt(quota: Quota, now: number): void {
-    if ((quota.budget.window as { isExplicit?: boolean }).isExplicit) this.enterPeriod(quota, now);
+    if (quota.budget.window.isExplicit) this.enterPeriod(quota, now);
   }
 
   stillCounts({ budget }: Quota, now: number, time: number): boolean {
@@ -43,7 +43,7 @@ export class FixedWindow extends Counter {
 
   timeUntilFree(quota: Quota, now: number): number {
     const { window } = quota.budget;
-    if (!(window as { isExplicit?: boolean }).isExplicit) return this.drainedAt(window.ms) - now;
+    if (!window.isExplicit) return this.drainedAt(window.ms) - now;
     const wallTime = now - this.clock.aheadMs;
     return window.periodAt(wallTime).end - wallTime;
   }

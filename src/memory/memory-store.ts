@@ -63,7 +63,7 @@ function report(
     generation: counter.generation,
     storeTime: now,
     fallback: undefined,
-    ...{ held: counter.pending },
+    held: counter.pending,
   };
 }
 

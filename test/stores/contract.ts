@@ -7,7 +7,8 @@ import { afterTest, fakeClock, startContext } from '../support/apps.js';
 import { until, type useRedis } from '../support/redis.js';
 import { ALGORITHMS, RATES } from './scenario.js';
 
-const DAY = 86_400_000;
+const HOUR = 3_600_000;
+const DAY = 24 * HOUR;
 const key = 'alice';
 const realNow = Date.now;
 
@@ -273,6 +274,107 @@ export function behavesAsAStore(options: () => object) {
     }
   });
 
+  it('records a charge past the limit', async () => {
+    const { consume, limiter } = await start();
+    for (const algorithm of RATES) {
+      const limit = limitOf(algorithm, { max: 10 });
+      await consume(limit);
+      await limiter.charge(limit, 14);
+      expect(await consume(limit)).toMatchObject({ reason: 'limit', used: 15, remaining: 0 });
+    }
+  });
+
+  it('frees the units of a large limit exactly while its log is short', async () => {
+    const { consume, peek, clock } = await start();
+    const limit = { name: 'tokens', key, max: 100_000, window: '1h', cost: 5000 };
+    for (let call = 0; call < 20; call++) {
+      clock.advance(7);
+      await consume(limit);
+    }
+    expect((await peek(limit)).retryAfterMs).toBe(HOUR - 19 * 7);
+    expect((await peek({ ...limit, cost: 100_000 })).retryAfterMs).toBe(HOUR);
+  });
+
+  it('starts a calendar quota afresh at its boundary, and not before', async () => {
+    const { consume, burst, clock } = await start();
+    const quota = { name: 'quota', key, max: 2, period: 'month' };
+    clock.advance(30 * DAY);
+    expect(await burst(3, quota)).toBe(2);
+    clock.advance(DAY - 1);
+    expect(await consume(quota)).toMatchObject({ allowed: false, retryAfterMs: 1 });
+    clock.advance(1);
+    expect(await consume(quota)).toMatchObject({ remaining: 1, resetMs: 28 * DAY });
+  });
+
+  it('keeps the end of a period in use when its anchor moves', async () => {
+    const { consume, clock } = await start();
+    const from = (anchor: string) => ({ name: 'quota', key, max: 1, period: 'month', anchor });
+    await consume(from('2029-06-10T00:00:00Z'));
+    const moved = from('2029-06-02T00:00:00Z');
+    expect((await consume(moved)).retryAfterMs).toBe(9 * DAY);
+    clock.advance(9 * DAY);
+    expect(await consume(moved)).toMatchObject({ allowed: true, resetMs: 23 * DAY });
+  });
+
+  it('follows a billing period whose end moves, and keeps what was spent', async () => {
+    const { consume, peek, clock } = await start();
+    const startedAt = clock();
+    const lasting = (days: number) => {
+      const period = { start: new Date(startedAt), end: new Date(startedAt + days * DAY) };
+      return { name: 'trial', key, max: 1, period };
+    };
+    await consume(lasting(7));
+    expect((await peek(lasting(14))).retryAfterMs).toBe(14 * DAY);
+    expect((await consume(lasting(14))).retryAfterMs).toBe(14 * DAY);
+    clock.advance(8 * DAY);
+    expect((await consume(lasting(10))).retryAfterMs).toBe(2 * DAY);
+    clock.advance(2 * DAY);
+    expect((await consume(lasting(10))).allowed).toBe(true);
+  });
+
+  it.each(RATES)('neither waits for nor forgets an hour that the clock repeats: %s', async (algorithm) => {
+    const { consume, burst, clock } = await start();
+    const limit = limitOf(algorithm, { max: 3 });
+    const locking = { ...limit, name: 'locking', block: '5m' };
+    for (let call = 0; call < 3; call++) {
+      clock.advance(10);
+      expect(await burst(1, [limit, locking])).toBe(1);
+    }
+    const before = [await consume(limit), await consume(locking)];
+    clock.advance(-HOUR);
+    const after = [await consume(limit), await consume(locking)];
+    expect(after.map(({ reason }) => reason)).toEqual(['limit', 'blocked']);
+    expect(after.map((each) => each.retryAfterMs)).toEqual(before.map((each) => each.retryAfterMs));
+    clock.advance(60_000);
+    expect([await burst(4, limit), await burst(1, locking)]).toEqual([3, 0]);
+    clock.advance(4 * 60_000);
+    expect(await burst(1, locking)).toBe(1);
+  });
+
+  it('keeps a running slot, and frees it at its end, when the clock steps back', async () => {
+    const { consume, burst, clock } = await start();
+    const limit = limitOf('concurrency', { max: 1 });
+    const running = await consume(limit);
+    clock.advance(-HOUR);
+    expect(await burst(1, limit)).toBe(0);
+    clock.advance(20_000);
+    expect(await burst(1, limit)).toBe(0);
+    await running.settle();
+    expect(await burst(2, limit)).toBe(1);
+  });
+
+  it('still ends a day at midnight after the clock has stepped back', async () => {
+    const { consume, clock } = await start();
+    const limits = [
+      limitOf('fixed-window', { max: 1, window: '1d' }),
+      { name: 'quota', key, max: 1, period: 'day' },
+    ];
+    clock.advance(12 * HOUR);
+    await consume(limits);
+    clock.advance(-HOUR);
+    for (const limit of limits) expect((await consume(limit)).retryAfterMs).toBe(13 * HOUR);
+  });
+
   it('admits a refused key at once when its max rises', async () => {
     const { burst } = await start();
     for (const algorithm of ALGORITHMS) {
@@ -380,16 +482,37 @@ export function behavesAsRedis(redis: ReturnType<typeof useRedis>, options: () =
     await until(async () => (await keys()).length === 0);
   });
 
-  it('keeps ten million units a day in under 200 kB', async () => {
+  it.each([
+    ['1,000 an hour', { max: 1000, window: '1h' }, 3600],
+    ['ten million a day', { max: 10_000_000, window: '1d', cost: 7500 }, 86_400],
+  ])('keeps a full window of %s in a compact set', async (_, numbers, pauseMs) => {
     const clock = fakeClock();
     const { consume, keys } = await start({ clock });
-    const limit = { name: 'calls', key, max: 10_000_000, window: '1d', cost: 7500 };
-    let last: Decision;
-    // A little more often than the grid, for a little more than a day.
-    for (let hit = 0; hit < 1300; hit++, clock.advance(72_000)) last = await consume(limit);
-    expect(last).toMatchObject({ allowed: true, remaining: 10_000_000 - 1201 * 7500 });
+    for (let hit = 0; hit < 1000; hit++, clock.advance(pauseMs)) {
+      expect((await consume({ name: 'calls', key, ...numbers })).allowed).toBe(true);
+    }
     const [stored] = await keys();
-    expect(await redis.admin.zcard(stored)).toBeLessThanOrEqual(1001);
-    expect(await redis.admin.memory('USAGE', stored, 'SAMPLES', 0)).toBeLessThan(200_000);
+    expect(await redis.admin.zcard(stored)).toBeLessThanOrEqual(128);
+    expect(await redis.admin.object('ENCODING', stored)).toMatch(/^(listpack|ziplist)$/);
+    const bytes = await redis.admin.memory('USAGE', stored, 'SAMPLES', 0);
+    expect(bytes).toBeLessThanOrEqual(numbers.max === 1000 ? 6000 : 11_000);
   });
+
+  it.each([-400 * DAY, 3 * DAY])(
+    "counts in the period of the server's clock when the instance's is off by %d ms",
+    async (offMs) => {
+      shiftProcessClock(offMs);
+      const { consume, keys } = await start();
+      // The boundary is half a day away, so it cannot pass during the test.
+      const endsAt = realNow() + DAY / 2;
+      const quota = { name: 'quota', key, max: 1, period: 'day', anchor: new Date(endsAt) };
+      const other = { name: 'calls', key: 'bob', max: 5, window: '1m' };
+      const decisions = await Promise.all([other, quota, other, quota].map(consume));
+      expect(decisions.map(({ allowed }) => allowed)).toEqual([true, true, true, false]);
+      expect(decisions[2].remaining).toBe(3);
+      expect(Math.abs(realNow() + decisions[3].retryAfterMs - endsAt)).toBeLessThan(10_000);
+      const [stored] = await keys();
+      expect(Math.abs(realNow() + (await redis.admin.pttl(stored)) - endsAt)).toBeLessThan(10_000);
+    },
+  );
 }

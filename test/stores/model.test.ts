@@ -58,7 +58,7 @@ describeWithRedis('Redis', () => {
   );
 
   it.each<[string, Mix]>([
-    ['max crosses 1,000', { algorithms: ['sliding-window'], scales: [1], crossing: true }],
+    ['max crosses 100', { algorithms: ['sliding-window'], scales: [1], crossing: true }],
     ['amounts are huge', { algorithms: ALGORITHMS, scales: [99_999_999_977] }],
   ])('answers as memory does when %s', (_, mix) => compareOnRedis(mix, 60, 'memory'), TIMEOUT_MS);
 });

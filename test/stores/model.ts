@@ -71,7 +71,7 @@ export class Model {
     const taken = claims
       .filter(({ refuses }) => allowed && !refuses)
       .map(({ limit }) => {
-        const pending = limit.count === 'failures' && limit.block !== undefined;
+        const pending = limit.count === 'failures';
         return { limit, charge: this.charge(limit, limit.cost, pending) };
       });
     for (const { limit, counter } of claims) if (limit.max > 0) counter.bucket.rate = limit.max;

@@ -81,7 +81,8 @@ function keepsItsPromises(options: () => object, instances: number) {
     afterAnyHistory(RATES, async ({ limiter, clock, limits }) => {
       let decision = await limiter.consume(limits);
       for (let i = 0; i < 10 && decision.allowed; i++) decision = await limiter.consume(limits);
-      fc.pre(!decision.allowed);
+      // A charge that may still be given back makes the time to retry an estimate.
+      fc.pre(!decision.allowed && limits.every(({ count }) => count === undefined));
       const never = decision.retryAfterMs === Infinity;
       expect(decision.reason === 'never-fits').toBe(never);
       clock.advance(never ? 86_400_000 : decision.retryAfterMs - 1);

@@ -28,9 +28,9 @@ const sometimes = <T>(value: fc.Arbitrary<T>, oneIn: number) =>
 
 export interface Mix {
   algorithms: readonly ModelLimit['algorithm'][];
-  /** What a rule's `max`, `burst` and costs are multiplied by. Above 1,000 a log uses its grid. */
+  /** What a rule's `max`, `burst` and costs are multiplied by. Above 100 a long log uses its grid. */
   scales?: number[];
-  /** One key's `max` lies now below and now above 1,000. */
+  /** One key's `max` lies now below and now above 100. */
   crossing?: boolean;
   /** Calls follow each other so closely that most only add an entry to a log. */
   brisk?: boolean;
@@ -51,7 +51,7 @@ export function scenarios({ algorithms, scales = [1, 1, 1, 1001], crossing, bris
     rule: fc.nat(2),
     key: fc.constantFrom('a', 'a', 'a', 'b'),
     cost: sometimes(fc.nat(4), 3),
-    max: sometimes(crossing ? fc.constantFrom(2, 5, 1001, 1002) : fc.nat(8), crossing ? 3 : 8),
+    max: sometimes(crossing ? fc.constantFrom(2, 5, 101, 102) : fc.nat(8), crossing ? 3 : 8),
   });
   const claims = fc.oneof(fc.tuple(claim), fc.array(claim, { minLength: 1, maxLength: 3 }));
   const verb = <T extends string>(name: T) => fc.constant(name);
@@ -139,7 +139,7 @@ export class Player {
   }
 
   discardIfStalled() {
-    const confirms = this.scenario.rules.some(({ count, block }) => count && block);
+    const confirms = this.scenario.rules.some(({ count }) => count);
     fc.pre(!confirms || performance.now() - this.startedAt < CONFIRMED_AFTER_MS - 100);
   }
 

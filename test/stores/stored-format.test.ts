@@ -100,4 +100,26 @@ describeWithRedis('stored format v1', () => {
       }
     });
   });
+
+  it('reads a log of 1,000 entries, and shortens it at its next charge', async () => {
+    const key = 'app:v1:{alice}:calls:s3600000';
+    const members = Array.from({ length: 1000 }, (_, i) => {
+      // Brief, with one unit every second.
+      const member = Buffer.alloc(24);
+      member.writeUIntBE(START + i * 1000, 0, 6);
+      [1, i + 1, 1000].forEach((value, field) => member.writeUInt16BE(value, 6 + 2 * field));
+      [7, i * 1000, 4_500_000].forEach((value, field) => member.writeUInt32BE(value, 12 + 4 * field));
+      return [-START - i * 1000, member];
+    });
+    await redis.admin.zadd(key, ...members.flat());
+    const { limiter, clock } = await startLimiter({ redis: redis.url, prefix: 'app' });
+    const limit = { name: 'calls', key: 'alice', max: 1000, window: '1h' } as const;
+    clock.advance(1_000_000);
+    expect((await limiter.consume({ ...limit, cost: 500 })).retryAfterMs).toBe(3_099_000);
+    clock.advance(2_700_000);
+    expect(await limiter.consume(limit)).toMatchObject({ remaining: 100, degraded: false });
+    expect(await redis.admin.zcard(key)).toBeLessThanOrEqual(128);
+    clock.advance(899_000);
+    expect((await limiter.peek(limit)).remaining).toBe(999);
+  });
 });

@@ -1,4 +1,4 @@
-// Reads the reply of lua/decide.lua and lua/change.lua. lua/includes/report.lua documents it.
+// Reads the reply of lua/decide.lua and lua/change.lua. lua/includes/report-all.lua documents it.
 import type { Quota } from '../../core/model/rule.js';
 import { type CounterState, NO_CHARGE } from '../../core/model/store.js';
 import type { Operation } from './operation.js';
@@ -67,7 +67,7 @@ function stateOf(
     generation: numbers[at + REPORT.generation]!,
     storeTime: numbers[0]!,
     fallback: undefined,
-    ...{ held: numbers[at + REPORT.pending]! },
+    held: numbers[at + REPORT.pending]!,
   };
 }
 

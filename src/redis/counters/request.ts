@@ -26,7 +26,7 @@ function encodeClaim(quota: Quota, sameAs: number, clock: ServerClock): string {
   const claim = `${basics} ${amounts} ${Number(budget.shadow)} ${Number(onGrid)} ${sameAs}`;
   if (!window.isCalendar) return claim;
   const { start, end } = window.periodAt(clock.now());
-  return `${claim} ${start} ${end} ${Number((window as { isExplicit?: boolean }).isExplicit === true)}`;
+  return `${claim} ${start} ${end} ${Number(window.isExplicit)}`;
 }
 
 function sameAsOf(claims: readonly Claim[], index: number): number {
