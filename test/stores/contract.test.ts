@@ -2,7 +2,14 @@ import { Redis } from 'ioredis';
 import RedisMock from 'ioredis-mock';
 import { Redis as Redis6 } from 'ioredis6';
 import { afterTest } from '../support/apps.js';
-import { describeWithRedis, REDIS_VERSIONS, useRedis } from '../support/redis.js';
+import {
+  describeWithRedis,
+  describeWithTwemproxy,
+  REDIS_VERSIONS,
+  useOneNodeCluster,
+  useRedis,
+  useTwemproxy,
+} from '../support/redis.js';
 import { behavesAsAStore, behavesAsRedis } from './contract.js';
 
 function borrow(Client: any, url: string, options = {}) {
@@ -35,6 +42,16 @@ describeWithRedis('Redis', () => {
       (options) => behavesAsAStore(() => borrow(Client, redis.url, options)),
     );
   });
+});
+
+describeWithRedis('a one-node cluster, on a plain client', () => {
+  const cluster = useOneNodeCluster();
+  behavesAsAStore(() => ({ redis: cluster.url }));
+});
+
+describeWithTwemproxy('two shards behind twemproxy', () => {
+  const proxy = useTwemproxy();
+  behavesAsAStore(() => ({ redis: proxy.url }));
 });
 
 for (const [version, program] of Object.entries(REDIS_VERSIONS)) {

@@ -1,6 +1,5 @@
 import type { CounterKind } from '../../core/model/budget.js';
 import { counterIdOf } from '../../core/model/claim.js';
-import { NOT_RUN } from '../../core/model/remote-store.js';
 import type { KeyLayout } from '../key-layout.js';
 import type { Script } from '../scripts.js';
 import type { Operation } from './operation.js';
@@ -95,31 +94,7 @@ export class Batch {
     );
   }
 
-  get script(): Script {
+  private get script(): Script {
     return scriptFor(this.entry, this.kinds);
-  }
-
-  // OLD-SEAM
-  keys(layout: KeyLayout): string[] {
-    return this.operations.flatMap(({ claims }) => claims.map((claim) => layout.counter(claim)));
-  }
-
-  answer(data: unknown, onBadKey: (claims: Operation['claims'], problem: string) => void): void {
-    const reply = this.read(data);
-    if (reply instanceof Error) return this.fail();
-    const done = this.operations.splice(0, reply.results.length);
-    done.forEach(({ claims, callers }, i) => {
-      const result = reply.results[i]!;
-      if (typeof result === 'string') onBadKey(claims, 'WRONGTYPE: it is not a rate-limit counter');
-      callers.forEach((caller, call) =>
-        caller(typeof result === 'string' ? NOT_RUN : result[call]!),
-      );
-    });
-    if (!this.operations.some(({ change }) => change)) this.entry = 'decide';
-  }
-
-  fail(): void {
-    for (const { callers } of this.operations.splice(0))
-      for (const caller of callers) caller(NOT_RUN);
   }
 }

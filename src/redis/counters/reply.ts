@@ -105,8 +105,3 @@ export function decodeReply(operations: readonly Operation[], data: unknown): Re
   }
   return { storeTime, results };
 }
-
-// OLD-SEAM
-export function isReply(data: unknown): boolean {
-  return numbersOf(data) !== undefined;
-}

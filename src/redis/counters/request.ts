@@ -79,11 +79,3 @@ export function encodeArgs(
   }
   return args;
 }
-
-// OLD-SEAM
-export function argsOf(operations: readonly Operation[], time: string): string[] {
-  const [, now, extraLifeMs] = time.split(' ').map(Number);
-  const clock = { usesOwnClock: time !== '', now: () => now ?? Date.now(), extraLifeMs };
-  const entry = operations.some(({ change }) => change) ? 'change' : 'decide';
-  return encodeArgs(entry, operations, clock as ServerClock);
-}
