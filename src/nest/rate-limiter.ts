@@ -17,7 +17,7 @@ import {
   type SharedOptions,
 } from '../core/model/settings.js';
 import { andThen, type MaybePromise } from '../core/model/store.js';
-import type { Reservation } from '../core/settlement/reservation.js';
+import { Reservation } from '../core/settlement/reservation.js';
 import { Runtime } from './runtime.js';
 import { UndecidedException } from './transports/exceptions.js';
 import { whileWaiting } from './transports/index.js';
@@ -81,6 +81,10 @@ function isResolved(limit: unknown): limit is ResolvedLimit {
   return limit instanceof ResolvedLimit;
 }
 
+function isUndeclared({ quota }: Claim): boolean {
+  return quota.rule.traits.undeclared === true;
+}
+
 function holdsCharges({ quota }: Claim): boolean {
   return quota.held > 0;
 }
@@ -114,7 +118,13 @@ export class RateLimiter {
       if (Array.isArray(limits) && limits.length > 0 && limits.every(isResolved)) {
         return Promise.resolve(this.decide(limits, signal));
       }
-      return Promise.resolve(this.decideByHand(this.claimsOf(limits), signal));
+      const claims = this.claimsOf(limits);
+      const reservation = this.decideByHand(claims, signal);
+      const checking = this.checkFormats(claims);
+      if (checking === undefined) return Promise.resolve(reservation);
+      return Promise.all([reservation, checking]).then(([made, changed]) =>
+        changed ? this.redoIfKeysChanged(made, limits, signal) : made,
+      );
     } catch (error) {
       return Promise.reject(forNest(error));
     }
@@ -211,6 +221,31 @@ export class RateLimiter {
     return claims.some(holdsCharges) ? andThen(reservation, this.confirmLater) : reservation;
   }
 
+  /** Another process may declare a name that this one only uses, and so decide how its keys fold. */
+  private checkFormats(claims: readonly Claim[]): Promise<boolean> | undefined {
+    const { sync } = this.runtime.catalog;
+    return sync && claims.some(isUndeclared) ? sync.check() : undefined;
+  }
+
+  /** The check runs beside the decision to spare it a round trip, so it may prove the keys wrong. */
+  private async redoIfKeysChanged(
+    made: Reservation,
+    limits: Limit | readonly Limit[],
+    signal: AbortSignal | undefined,
+  ): Promise<Reservation> {
+    const used = Reservation.claimsOf(made);
+    let claims: readonly Claim[];
+    try {
+      claims = this.claimsOf(limits);
+    } catch (error) {
+      await made.refund();
+      throw forNest(error);
+    }
+    if (claims.every(({ key }, i) => key === used[i]?.key)) return made;
+    await made.refund();
+    return this.decideByHand(claims, signal);
+  }
+
   private claimsOf(limits: LimitOptions | readonly LimitOptions[]): Claim[] {
     const reader = this.runtime.limits;
     if (!Array.isArray(limits)) return reader.claims(limits as LimitOptions);
@@ -233,12 +268,17 @@ export class RateLimiter {
     }
   }
 
+  /** Runs `work` once the keys of these limits fold as they do in every other process. */
   private async byHand<T>(
     limits: LimitOptions | readonly LimitOptions[],
     work: () => Promise<T>,
   ): Promise<T> {
     try {
-      if (!Array.isArray(limits)) this.runtime.catalog.nameOf(limits as LimitOptions);
+      const { catalog } = this.runtime;
+      const given = [limits].flat().slice(0, MAX_LIMITS_PER_CALL);
+      const names = given.map((limit) => catalog.nameOf(limit));
+      const checking = names.every(({ declared }) => declared) ? undefined : catalog.sync?.check();
+      if (checking) await checking;
       return await work();
     } catch (error) {
       throw forNest(error);

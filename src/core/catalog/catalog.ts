@@ -13,7 +13,7 @@ import {
   SETTING_NAMES,
   type Settings,
 } from '../model/settings.js';
-import { KeyFormat, type PublishedFormat } from './key-format.js';
+import { type FormatSync, KeyFormat, type PublishedFormat } from './key-format.js';
 import { countFields, sameSettings, snapshotOf } from './same-settings.js';
 
 const MAX_UNDECLARED_NAMES = 10_000;
@@ -176,8 +176,8 @@ function checkCalendar(name: string, first: Settings, other: Settings): void {
 
 /** Knows every rule name of an app: those declared, and those that calls by hand have brought. */
 export class Catalog {
-  /** It is called whenever a rule with a name of its own is declared. */
-  onDeclare: (() => void) | undefined;
+  /** It is present if other processes share the store. */
+  sync: FormatSync | undefined;
   private readonly declared = new Map<unknown, RuleName>();
   private readonly undeclared = new LRUCache<string, RuleName>({ max: MAX_UNDECLARED_NAMES });
   private published: ReadonlyMap<string, PublishedFormat> = new Map();
@@ -199,7 +199,7 @@ export class Catalog {
     const rule = new Rule(budget, settings, { ...traits, cost, fixedKey, dynamic });
     if (!known) this.declared.set(name, new RuleName(rule, keys, true));
     this.undeclared.delete(name);
-    if (settings.name !== undefined) this.onDeclare?.();
+    if (settings.name !== undefined) this.sync?.declared();
     return rule;
   }
 
@@ -239,6 +239,14 @@ export class Catalog {
     return new Map(named.map(({ first, keys }) => [first.budget.name, keys.publish()]));
   }
 
+  /** Tells how a name's keys are folded. Nothing is known of a name that gives an empty list. */
+  foldsOf(name: string): readonly KeyFold[] {
+    const published = this.published.get(name)?.folds ?? [];
+    return (
+      this.lookUp(name)?.keys.folds ?? published.map((fold) => ({ ...fold, normalize: undefined }))
+    );
+  }
+
   /** Makes the names that this process does not declare follow the declarations of the others. */
   adopt(formats: ReadonlyMap<string, PublishedFormat>): void {
     this.published = formats;
@@ -265,6 +273,7 @@ export class Catalog {
       const format = this.published.get(name);
       if (format) learned.adopt(format);
       this.undeclared.set(name, learned);
+      this.sync?.learned();
       return learned;
     });
   }

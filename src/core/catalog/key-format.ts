@@ -8,6 +8,19 @@ export interface PublishedFormat {
   readonly lengths: readonly number[];
 }
 
+/** Shares key formats with other processes, so that a name means the same keys in all of them. */
+export interface FormatSync {
+  /** This process has declared a named rule. */
+  declared(): void;
+  /** A call has brought a name that this process does not declare. */
+  learned(): void;
+  /**
+   * Call this on each use of an undeclared name. It gives a promise only if the adopted formats may
+   * be a second old. That promise never rejects, and tells whether any format has changed.
+   */
+  check(): Promise<boolean> | undefined;
+}
+
 /** How the keys of one name become stored keys. All its rules and calls must agree on this. */
 export class KeyFormat {
   /** The budgets of the name share this list, so it is changed in place. */

@@ -133,8 +133,7 @@ export class LimitIndex {
         to++;
       }
       const entry = this.entryOf(name, key);
-      if (entry && isSameList(entry.list, claims, from, to) && this.clock() < entry.renewAt)
-        continue;
+      if (entry && isSameList(entry.list, claims, from, to) && !this.isDue(entry)) continue;
       this.update(name, key, entry, claims.slice(from, to));
     }
   }
@@ -163,6 +162,10 @@ export class LimitIndex {
   /** Resolves when every write so far is stored or has failed. */
   async flush(): Promise<void> {
     await Promise.all(this.writes);
+  }
+
+  private isDue({ renewAt }: Entry): boolean {
+    return renewAt !== Infinity && this.clock() >= renewAt;
   }
 
   private entryOf(name: string, key: string): Entry | undefined {

@@ -28,7 +28,7 @@ export type FailureMode = (typeof FAILURE_MODES)[number];
 export type RefusalMessage<Context = any> =
   | string
   | Record<string, unknown>
-  | ((decision: Decision, ...context: Context[]) => Eventually<string | object>);
+  | ((decision: Decision, context: Context) => Eventually<string | object>);
 
 /** Gives the headers of an answer, in place of the built-in ones. */
 export type HeadersFunction<Context = any> = (

@@ -1,6 +1,6 @@
-import { HttpException } from '@nestjs/common';
-import { fromUser } from 'nestjs-ratelimit';
-import { fakeClock, startContext } from '../../support/apps.js';
+import { Controller, Get, HttpException, Injectable, UseGuards } from '@nestjs/common';
+import { fromUser, RateLimiter } from 'nestjs-ratelimit';
+import { ADAPTERS, fakeClock, startApp, startContext } from '../../support/apps.js';
 import { onBothStores } from '../../support/stores.js';
 
 const minute = { name: 'n', max: 2, window: '1m' };
@@ -20,6 +20,7 @@ describe('the arguments of the limiter', () => {
       name: 'n',
       max: 2,
       remaining: 1,
+      used: 1,
       resetMs: 60_000,
       retryAfterMs: 0,
       degraded: false,
@@ -59,6 +60,32 @@ describe('the arguments of the limiter', () => {
     expect(await limiter.peek({ name: 'n', key: 'a' })).toMatchObject({ max: 9, remaining: 7 });
   });
 
+  it("never lends one key another's max", async () => {
+    const limiter = await start();
+    await limiter.consume({ ...minute, key: 'a' });
+    expect((await limiter.consume({ name: 'n', key: 'a' })).remaining).toBe(0);
+    await limiter.consume({ ...minute, key: 'b', max: 1000 });
+    expect(await limiter.peek({ name: 'n', key: 'a' })).toMatchObject({ max: 2, allowed: false });
+    expect((await limiter.peek({ name: 'n', key: 'c' })).max).toBe(Infinity);
+    await expect(limiter.consume({ name: 'n', key: 'a' })).rejects.toThrow(/Pass max/);
+  });
+
+  it('lets each key of one name have its own calendar', async () => {
+    const limiter = await start();
+    const resetOf = async (timeZone: string) =>
+      (await limiter.consume({ name: 'n', key: timeZone, max: 1, period: 'day', timeZone })).resetMs;
+    expect([await resetOf('UTC'), await resetOf('Asia/Tokyo')]).toEqual([86_400_000, 54_000_000]);
+  });
+
+  it('applies normalize and secret to later calls by name', async () => {
+    const keys: string[] = [];
+    const { limiter } = await startContext({ onEvent: (event: any) => keys.push(...event.keys) });
+    const normalize = (text: string) => text.replace(/\D/g, '');
+    await limiter.consume({ ...minute, key: '555-0100', normalize, secret: true });
+    expect((await limiter.consume({ name: 'n', key: '555 0100' })).used).toBe(2);
+    expect(keys).toEqual([expect.stringMatching(/^#/), keys[0]]);
+  });
+
   it('notices a change to an options object that is reused', async () => {
     const limiter = await start();
     const limit: any = { ...minute, key: 'a', max: 1 };
@@ -75,7 +102,10 @@ describe('the arguments of the limiter', () => {
     [{ ...minute, key: '' }, /got no key/],
     [{ ...minute, max: 'x' }, /max is "x"/],
     [{ ...minute, points: 1 }, /unknown option "points"/],
-    [{ key: 'a', max: 1 }, /window is undefined/],
+    [{ key: 'a', max: 1, window: '1m' }, /has no name/],
+    [{ ...minute, period: 'day' }, /period takes the place of window/],
+    [{ ...minute, timeZone: 'UTC' }, /timeZone belongs to a period/],
+    [{ name: 'search', key: 'a', secret: true }, /declared without it/],
     [[], /Give 1 to 100/],
     [undefined, /Give an object/],
   ])('rejects %j', async (limit, message) => {
@@ -106,6 +136,13 @@ describe('the arguments of the limiter', () => {
       expect(await limiter.peek({ name: 'plan', key: 1 })).toMatchObject({ max: 10, remaining: 6 });
     });
 
+    it('records a charge past the limit', async () => {
+      const { limiter } = await startContext(store());
+      expect(await limiter.charge(minute, ' 5 ')).toMatchObject({ used: 5, remaining: 0 });
+      expect((await limiter.consume(minute)).allowed).toBe(false);
+      await expect(limiter.charge(minute, -1)).rejects.toThrow(/units to charge is -1/);
+    });
+
     it('settles the limit that has a cost, and not its neighbour', async () => {
       const { limiter } = await startContext(store());
       const tokens = { name: 'tokens', max: 1000, window: '1m' };
@@ -128,4 +165,30 @@ it('outlives a listener that throws or rejects', async () => {
   expect((await limiter.consume(minute)).allowed).toBe(true);
   expect((await limiter.consume(minute)).allowed).toBe(true);
   expect(logs).toEqual([expect.stringMatching(/onEvent threw/)]);
+});
+
+it.each(ADAPTERS)("enforces limits in a guard of one's own on %s", async (adapter) => {
+  @Injectable()
+  class PlanGuard {
+    constructor(private readonly limiter: RateLimiter) {}
+
+    async canActivate(context: any) {
+      const limits = { max: 1, window: '1m' };
+      await this.limiter.enforce({ name: 'plan', limits, message: async () => 'Upgrade' }, context);
+      return true;
+    }
+  }
+  @Controller()
+  class Routes {
+    @Get()
+    @UseGuards(PlanGuard)
+    get() {}
+  }
+  const { get } = await startApp({ adapter, controllers: [Routes], options: { clock: fakeClock() } });
+  expect(await get('/')).toMatchObject({ status: 200, headers: { 'x-ratelimit-remaining': '0' } });
+  expect(await get('/')).toMatchObject({
+    status: 429,
+    headers: { 'retry-after': '60' },
+    body: { message: 'Upgrade' },
+  });
 });
