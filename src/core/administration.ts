@@ -35,20 +35,19 @@ export class Administration {
    * Where the rule does not tell a key's `max` or limits, those of its last charge are used.
    * A key that has none is shown as unlimited.
    */
-  async peek(rule: Rule, key: string, max?: number, cost?: number): Promise<Reservation> {
+  async peek(rule: Rule, key: string, cost?: number): Promise<Reservation> {
     const { limiter, overrides } = this.options;
     const { traits } = rule;
     const claimOf = (max: number): Claim => ({
       key,
       quota: rule.quota(max, cost ?? traits.cost ?? 1),
     });
-    if (traits.dynamic && max === undefined) {
+    if (traits.dynamic) {
       const claims = (await this.lastLimits(rule, key)) ?? [claimOf(traits.max ?? Infinity)];
       return limiter.peek(cost === undefined ? claims : claims.map((each) => costing(each, cost)));
     }
     const known =
       overrides.maxFor(rule.budget.name, key) ??
-      max ??
       (traits.undeclared ? undefined : traits.max) ??
       ((await limiter.apply(claimOf(MAX_UNITS), { verb: 'recall' }))?.lastMax || traits.max);
     if (known !== undefined) return limiter.peek([claimOf(known)]);

@@ -144,7 +144,7 @@ export class RateLimiter {
 
   /** Records units that were already used, even past the limit. */
   charge(limits: Limit | readonly Limit[], units: number | string): Promise<Decision> {
-    return this.byHand(limits, () => {
+    return this.change(limits, () => {
       const claims = this.claimsOf(limits);
       const charges = chargesOf(claims, parseUnits('The number of units to charge', units, 0));
       this.runtime.administration.index.note(claims);
@@ -153,19 +153,19 @@ export class RateLimiter {
   }
 
   /** Tells whether a call would pass, and what is left. Spends nothing. */
-  peek(limit: Limit): Promise<Decision> {
-    return this.byHand(limit, () => {
-      const { administration, limiter, limits } = this.runtime;
-      if ('limits' in limit || limit.max !== undefined) return limiter.peek(limits.claims(limit));
-      const { rule, key } = limits.locate(limit);
-      const cost = limit.cost === undefined ? undefined : limits.cost(rule, limit);
-      return administration.peek(rule, key, undefined, cost);
-    });
+  async peek(limit: Limit): Promise<Decision> {
+    try {
+      const checking = this.checkFormatsOf(limit);
+      const [decision, changed] = await Promise.all([this.read(limit), checking]);
+      return changed ? await this.read(limit) : decision;
+    } catch (error) {
+      throw forNest(error);
+    }
   }
 
   /** Forgets all that a key has spent, under every limit of the rule, and lifts its block. */
   reset(limit: Limit): Promise<void> {
-    return this.byHand(limit, () => {
+    return this.change(limit, () => {
       const { administration, limits } = this.runtime;
       const { rule, key } = limits.locate(limit);
       return administration.reset(rule, key, 'limits' in limit ? limits.claims(limit) : []);
@@ -174,7 +174,7 @@ export class RateLimiter {
 
   /** Refuses a key under this rule for `duration` from now. */
   block(limit: Limit, duration: Duration): Promise<void> {
-    return this.byHand(limit, () => {
+    return this.change(limit, () => {
       const { rule, key } = this.runtime.limits.locate(limit);
       return this.runtime.administration.block(rule, key, parseRuleDuration('The block', duration));
     });
@@ -191,7 +191,7 @@ export class RateLimiter {
       const ms = override.for === undefined ? undefined : parseRuleDuration('for', override.for);
       return [parseUnits('max', override.max, 0), ms, limit];
     });
-    await this.byHand({ name: target.name }, () => {
+    await this.change({ name: target.name }, () => {
       const rule = catalog.find(target.name).first;
       const { name } = rule.budget;
       if (limitName !== undefined && !rule.settings.hasLimits) {
@@ -210,6 +210,17 @@ export class RateLimiter {
     await this.runtime.administration.index.flush();
   }
 
+  private read(limit: Limit): Promise<Decision> {
+    const { administration, limiter, limits } = this.runtime;
+    if ('limits' in limit || limit.max !== undefined) return limiter.peek(limits.claims(limit));
+    const { rule, key } = limits.locate(limit);
+    return administration.peek(
+      rule,
+      key,
+      limit.cost === undefined ? undefined : limits.cost(rule, limit),
+    );
+  }
+
   private decide(claims: readonly Claim[], signal?: AbortSignal): MaybePromise<Reservation> {
     const reservation = this.runtime.limiter.decide(claims, signal);
     this.runtime.administration.index.note(claims);
@@ -225,6 +236,17 @@ export class RateLimiter {
   private checkFormats(claims: readonly Claim[]): Promise<boolean> | undefined {
     const { sync } = this.runtime.catalog;
     return sync && claims.some(isUndeclared) ? sync.check() : undefined;
+  }
+
+  private checkFormatsOf(
+    limits: LimitOptions | readonly LimitOptions[],
+  ): Promise<boolean> | undefined {
+    const { catalog } = this.runtime;
+    const names = [limits]
+      .flat()
+      .slice(0, MAX_LIMITS_PER_CALL)
+      .map((each) => catalog.nameOf(each));
+    return names.every(({ declared }) => declared) ? undefined : catalog.sync?.check();
   }
 
   /** The check runs beside the decision to spare it a round trip, so it may prove the keys wrong. */
@@ -269,15 +291,12 @@ export class RateLimiter {
   }
 
   /** Runs `work` once the keys of these limits fold as they do in every other process. */
-  private async byHand<T>(
+  private async change<T>(
     limits: LimitOptions | readonly LimitOptions[],
     work: () => Promise<T>,
   ): Promise<T> {
     try {
-      const { catalog } = this.runtime;
-      const given = [limits].flat().slice(0, MAX_LIMITS_PER_CALL);
-      const names = given.map((limit) => catalog.nameOf(limit));
-      const checking = names.every(({ declared }) => declared) ? undefined : catalog.sync?.check();
+      const checking = this.checkFormatsOf(limits);
       if (checking) await checking;
       return await work();
     } catch (error) {

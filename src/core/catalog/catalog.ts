@@ -35,8 +35,6 @@ export interface Declaration {
   readonly name: string;
   /** See `BudgetOptions`. */
   readonly anonymous: boolean;
-  /** @deprecated */
-  readonly raw?: RawSettings;
   readonly settings: Settings;
   readonly traits: RuleTraits;
   /** It is undefined if each call brings its own. */
@@ -46,9 +44,6 @@ export interface Declaration {
   /** The parts of its key, if that is the same for every call. No parts stand for everyone. */
   readonly fixedKey: readonly string[] | undefined;
 }
-
-/** @deprecated */
-export type Entry = Rule;
 
 /** A rule that was parsed from the options of a call, with what tells a like call. */
 interface Variant {

@@ -7,9 +7,6 @@ import type { Rule } from '../model/rule.js';
 import type { Catalog, LimitOptions, RuleName } from './catalog.js';
 import { claimsOfLimits } from './plan-limits.js';
 
-/** @deprecated */
-export { readCost };
-
 const SINGLE_VALUE: ReadonlySet<number> = new Set([1]);
 
 /** Reads the arguments of the limiter's methods, where keys are values and never expressions. */
@@ -45,12 +42,6 @@ export class LimitReader {
       toMax(options.max) ?? within(`Rate limit "${rule.budget.name}"`, () => parseMax(options.max));
     if (max !== named.first.traits.max) named.forgetMax();
     return max;
-  }
-
-  /** @deprecated */
-  max(rule: Rule, options: LimitOptions): number | undefined {
-    const named = this.catalog.find(rule.budget.name);
-    return named.declared ? this.maxOf(named, rule, options) : undefined;
   }
 
   cost(rule: Rule, { cost }: LimitOptions): number {

@@ -59,8 +59,6 @@ export class Budget {
   readonly id: string;
   /** There is one fold for each part of its keys. */
   readonly folds: KeyFold[];
-  /** @deprecated */
-  readonly lastMax?: number;
 
   constructor(
     readonly name: string,

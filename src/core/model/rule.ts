@@ -72,17 +72,4 @@ export class Rule {
       onGrid: false,
     });
   }
-
-  /** @deprecated */
-  get rule(): Rule {
-    return this;
-  }
-  /** @deprecated */
-  get cost(): number | undefined {
-    return this.traits.cost;
-  }
-  /** @deprecated */
-  get fixedKey(): readonly string[] | undefined {
-    return this.traits.fixedKey;
-  }
 }

@@ -83,7 +83,7 @@ export class FoldMigration {
       this.options.reporter.log.warn(
         'What release 0.1.0 stored for emails and phone numbers in other spellings could not be ' +
           `carried over: ${JSON.stringify(messageOf(error))}. The next boot tries again. ` +
-          "Check that Redis's user may run SCAN.",
+          'Check that Redis permits SCAN.',
       );
     }
   }
@@ -101,7 +101,7 @@ export class FoldMigration {
   /** Tries again after a failure, and waits for as long as Redis is down. */
   private async patiently<T>(work: () => Promise<T>): Promise<T> {
     const isDown = (): boolean => this.options.context.outages().length > 0;
-    for (let failures = 0; ; ) {
+    for (let failures = 0; ;) {
       try {
         return await work();
       } catch (error) {
@@ -126,12 +126,13 @@ export class FoldMigration {
   }
 
   private async carryOverrides(): Promise<void> {
-    const { overrides, overrideStore, catalog, context } = this.options;
-    for (let loading; (loading = overrideStore.refresh()); await sleep(1)) {
-      await loading;
+    const { overrides, overrideStore, catalog } = this.options;
+    await overrideStore.refresh();
+    while (!overrideStore.isLoaded) {
+      await sleep(RETRY_MS, undefined, { ref: false });
       this.throwIfStopped();
+      await overrideStore.refresh();
     }
-    if (context.outages().length > 0) throw new Error('Redis is not answering.');
     const all = overrides.list().map((old) => ({
       ...old,
       newKey: refold(old.key, catalog.foldsOf(old.name)) ?? old.key,
@@ -160,10 +161,12 @@ export class FoldMigration {
 
   private async carryCounters(): Promise<void> {
     const { context, catalog } = this.options;
-    if (!context.canScan) return;
     const gathered = new Map<string, OldCounter>();
     const carryGathered = async (): Promise<void> => {
-      const groups = groupBy(gathered.values(), ({ newKey, rule }) => `${newKey} ${rule.budget.id}`);
+      const groups = groupBy(
+        gathered.values(),
+        ({ newKey, rule }) => `${newKey} ${rule.budget.id}`,
+      );
       gathered.clear();
       await this.inBatches(groups, (group) => this.mergeCounters(group));
     };
@@ -171,7 +174,9 @@ export class FoldMigration {
       this.throwIfStopped();
       for (const redisKey of redisKeys) {
         if (this.carried.has(redisKey)) continue;
-        const old = oldCounterOf(redisKey, context.layout.start.length, (name) => catalog.foldsOf(name));
+        const old = oldCounterOf(redisKey, context.layout.start.length, (name) =>
+          catalog.foldsOf(name),
+        );
         if (old) gathered.set(redisKey, old);
       }
       if (gathered.size >= COUNTERS_GATHERED) await carryGathered();
@@ -185,7 +190,10 @@ export class FoldMigration {
     const taken = [];
     for (const old of spellings) {
       const keys = [old.redisKey, `${old.redisKey}:migrated`];
-      const reply = await this.options.context.run(TAKE_COUNTER, keys, [rule.budget.kind, this.processId]);
+      const reply = await this.options.context.run(TAKE_COUNTER, keys, [
+        rule.budget.kind,
+        this.processId,
+      ]);
       const state = parseOldState(reply as string[]);
       if (state) taken.push({ old, state });
     }
@@ -200,7 +208,10 @@ export class FoldMigration {
       .sort((a, b) => b.ageMs - a.ageMs)
       .map(({ claim, ageMs }) => this.apply(claim, { verb: 'charge', ageMs }));
     const ms = Math.max(...taken.map(({ state }) => state.blockedUntil)) - now;
-    await Promise.all([...charges, ms > before.blockedMs && this.apply(target, { verb: 'block', ms })]);
+    await Promise.all([
+      ...charges,
+      ms > before.blockedMs && this.apply(target, { verb: 'block', ms }),
+    ]);
   }
 
   /** Runs a change at most once. It gives undefined if the change was sent and its reply is lost. */
