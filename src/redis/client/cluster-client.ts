@@ -10,6 +10,7 @@ const REDIRECTION = /^(MOVED|ASK|TRYAGAIN) /;
  * ioredis only after a redirection, because preparing for one is costly.
  */
 export class ClusterClient implements Client {
+  /** This holds the latest client of each node, also when that has ended. */
   private readonly nodes = new Map<string, Redis>();
   private readonly everReady = new WeakSet<Redis>();
   private nodeError: Error | undefined;
@@ -39,10 +40,10 @@ export class ClusterClient implements Client {
   }
 
   send(command: Command): Promise<unknown> {
-    const node = this.nodes.get(this.shardOf(command.slot));
-    if (node === undefined) return this.redirect(command);
+    const node = this.masterOf(command);
+    if (node === undefined || node.status === 'end') return this.redirect(command);
     return sendTo(node, command).catch((error: Error) => {
-      if (!this.everReady.has(node)) throw new NotSentError((this.nodeError ?? error).message);
+      if (!this.everReady.has(node)) throw this.notSent(error);
       if (!REDIRECTION.test(error.message)) throw error;
       if (!error.message.startsWith('MOVED')) command.onMigration();
       return this.redirect(command);
@@ -65,12 +66,28 @@ export class ClusterClient implements Client {
     const name = `${node.options.host}:${node.options.port}`;
     this.nodes.set(name, node);
     node.once('ready', () => this.everReady.add(node));
-    node.once('end', () => this.nodes.get(name) === node && this.nodes.delete(name));
   }
 
-  private redirect(command: Command): Promise<unknown> {
+  private masterOf({ slot }: Command): Redis | undefined {
+    return this.nodes.get(this.shardOf(slot));
+  }
+
+  private async redirect(command: Command): Promise<unknown> {
     // SCAN has no key, so ioredis would send it to any node.
-    if (this.isOpen && command.name !== 'scan') return sendTo(this.cluster, command);
-    return Promise.reject(new NotSentError('the connection was closed'));
+    if (!this.isOpen || command.name === 'scan') throw this.notSent(new Error('no connection'));
+    const before = this.masterOf(command);
+    const ended = before?.status === 'end' ? before : undefined;
+    try {
+      return await sendTo(this.cluster, command);
+    } catch (error) {
+      // Other nodes only redirect, so the command has not run unless its master was reached.
+      const master = this.masterOf(command);
+      const reached = master !== undefined && master !== ended && this.everReady.has(master);
+      throw reached || (error as Error).name === 'ReplyError' ? error : this.notSent(error as Error);
+    }
+  }
+
+  private notSent(error: Error): NotSentError {
+    return new NotSentError((this.nodeError ?? error).message);
   }
 }
