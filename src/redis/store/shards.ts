@@ -93,8 +93,9 @@ export class Shards {
       onCrossSlot: (batch) => this.onCrossSlot(batch),
     });
     this.byName.set(name, shard);
-    // After a failover, a server of a new name takes the slots of one that is down.
-    if (this.outages().length > 0) this.notifyRecovery();
+    // After a failover, a server of a new name takes the slots of one that is down. The listeners
+    // are told a moment later, since one of them may be in the middle of asking for this shard.
+    if (this.outages().length > 0) queueMicrotask(() => this.notifyRecovery());
     return shard;
   }
 
