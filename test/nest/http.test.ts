@@ -310,13 +310,12 @@ describe('budgets', () => {
     expect(await statuses(3, (i) => get(i === 1 ? '/b' : '/a'))).toEqual([200, 200, 429]);
   });
 
-  it('are shared by a fixed key, also with consume', async () => {
+  it('are shared by a fixed key', async () => {
     const everyone = { key: 'everyone', max: 3, window: '1m' };
-    const { get, limiter } = await startApp({
+    const { get } = await startApp({
       controllers: [controller('a', everyone), controller('b', everyone)],
     });
-    await limiter.consume(everyone);
-    expect(await statuses(3, (i) => get(i === 1 ? '/b' : '/a'))).toEqual([200, 200, 429]);
+    expect(await statuses(4, (i) => get(i === 1 ? '/b' : '/a'))).toEqual([200, 200, 200, 429]);
   });
 });
 

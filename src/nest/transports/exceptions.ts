@@ -75,18 +75,17 @@ export class RateLimitException extends HttpException {
   /** `message` is the text of the body's `message`, the whole body, or a function that gives one. */
   constructor(
     readonly decision: Decision,
-    message?: string | ((decision: Decision) => string | object) | object,
+    message?: string | Record<string, unknown> | ((decision: Decision) => string | object),
   ) {
     const unavailable = decision.reason === 'unavailable';
     const status = unavailable ? HttpStatus.SERVICE_UNAVAILABLE : HttpStatus.TOO_MANY_REQUESTS;
     const wanted = unavailable ? undefined : message;
-    const given = (typeof wanted === 'function' ? wanted(decision) : wanted) as Message;
+    const given: Message = typeof wanted === 'function' ? wanted(decision) : wanted;
     super(bodyOf(decision, status, types.isPromise(given) ? undefined : given), status);
-    if (types.isPromise(given))
-      lateMessages.set(
-        this,
-        (given as Promise<Message>).catch(() => undefined),
-      );
+    if (types.isPromise(given)) {
+      const late = (given as Promise<Message>).catch(() => undefined);
+      lateMessages.set(this, late);
+    }
     this.retryAfter = retryAfterOf(decision);
     const code = unavailable ? 'SERVICE_UNAVAILABLE' : 'RATE_LIMITED';
     this.extensions = { code, retryAfter: this.retryAfter };

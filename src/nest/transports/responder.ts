@@ -46,6 +46,13 @@ function methodsOf(modules: ModulesContainer): [method: object, type: Type][] {
     });
 }
 
+function exceptionWith(
+  decision: Decision,
+  message: string | object | undefined,
+): RateLimitException {
+  return new RateLimitException(decision, message as Record<string, unknown>);
+}
+
 /** Tells the callers of one app what was decided, on any transport. */
 export class Responder {
   private readonly headers: HeaderWriter;
@@ -103,14 +110,14 @@ export class Responder {
     context: ExecutionContext | undefined,
   ): MaybePromise<RateLimitException> {
     const isHandler = context !== undefined && transportOf(context) !== undefined;
-    const make = (message: unknown): RateLimitException => {
-      const create = (): RateLimitException => new RateLimitException(decision, message as object);
+    const make = (message: string | object | undefined): RateLimitException => {
+      const create = (): RateLimitException => exceptionWith(decision, message);
       return isHandler ? withoutStackTrace(create) : create();
     };
     const message = refusingQuotasOf(decision)[0]?.rule.settings.message ?? this.options.message;
     if (typeof message !== 'function' || decision.reason === 'unavailable') return make(message);
 
-    const asked = new Promise((resolve) => resolve(message(decision, context)));
+    const asked = new Promise<string | object>((resolve) => resolve(message(decision, context)));
     return asked.then(make).catch((error: unknown) => {
       this.reporter.warnOnce(
         'message',
@@ -134,7 +141,7 @@ export class Responder {
     return andThen<void, Refusal>(this.showHeaders(decision, context), () => {
       if (this.lackingMessage.has(refusal)) return this.exceptionOf(decision, context);
       const late = lateMessageOf(refusal);
-      return late?.then((message) => new RateLimitException(decision, message)) ?? refusal;
+      return late?.then((message) => exceptionWith(decision, message)) ?? refusal;
     });
   }
 
