@@ -1,5 +1,5 @@
 import { finished, type Readable } from 'node:stream';
-import { setTimeout } from 'node:timers';
+import { clearTimeout, setTimeout } from 'node:timers';
 import { StreamableFile } from '@nestjs/common';
 import type { Method } from '../internals/methods.js';
 import type { Outcome } from './outcome.js';
@@ -15,8 +15,8 @@ const WEB_STREAM_READERS = ['values', Symbol.asyncIterator, 'pipeTo', 'pipeThrou
 
 type Members = Record<PropertyKey, unknown>;
 
-/** The iterables that someone has begun to read. */
-const beingRead = new WeakSet<object>();
+/** Holds the timer of each iterable that nobody has begun to read. */
+const unreadTimers = new WeakMap<object, NodeJS.Timeout>();
 /** Maps each iterator to its iterable, which it thus keeps from being garbage collected. */
 const iterableOf = new WeakMap<object, object>();
 
@@ -124,7 +124,7 @@ function observeIterable(target: object, source: Members, followers: StreamFollo
     const open = source[name] as Method;
     override(target, name, (...args: unknown[]) => {
       const iterator = open.apply(source, args) as object;
-      beingRead.add(target);
+      clearTimeout(unreadTimers.get(target));
       if (iterableOf.get(iterator) === target) return iterator;
       const observed = Object.create(iterator) as object;
       observeIterator(observed, iterator, followers);
@@ -145,8 +145,13 @@ function isOwnIterator(iterable: object): boolean {
   return has(iterable, 'next') && (iterable as AsyncIterable<unknown>)[Symbol.asyncIterator]() === iterable;
 }
 
+/** The timer keeps the iterable alive, so that `finalCost` can still be asked about it. */
 function releaseIfUnread(iterable: object, release: () => void): void {
-  setTimeout(() => beingRead.has(iterable) || release(), READ_WITHIN_MS).unref();
+  const giveUp = (): void => {
+    release();
+    unreadTimers.delete(iterable);
+  };
+  unreadTimers.set(iterable, setTimeout(giveUp, READ_WITHIN_MS).unref());
 }
 
 /**
