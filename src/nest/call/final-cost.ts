@@ -1,11 +1,15 @@
+import { messageOf } from '../../core/input/errors.js';
 import { parseUnits } from '../../core/input/parse.js';
 
 /** Asks one rule's `finalCost` about a call's result or each of its chunks, and keeps the last cost. */
 export class FinalCost {
   /** The cost is undefined while no chunk has given one. */
   cost: number | undefined;
-  /** The first error of the function. It matters only if no chunk gives a cost. */
-  failure: { readonly error: unknown } | undefined;
+  /**
+   * The message of the function's first error, which matters only if no chunk gives a cost. The
+   * error itself would keep a dropped stream from being collected, through its stack trace.
+   */
+  failure: string | undefined;
   /** The answers of an async function that have yet to come. */
   readonly pending = new Set<Promise<void>>();
   private chunks = 0;
@@ -15,7 +19,7 @@ export class FinalCost {
   constructor(private readonly read: (result: unknown) => unknown) {}
 
   noteChunk(chunk: unknown): void {
-    this.ask(chunk, ++this.chunks, (error) => (this.failure ??= { error }));
+    this.ask(chunk, ++this.chunks, (error) => (this.failure ??= messageOf(error)));
   }
 
   /** Asks about the stream itself, as for a file that knows its length. Any chunk's cost wins. */

@@ -153,7 +153,7 @@ export class Outcome {
 
   private end(reservations: readonly Reservation[]): void {
     for (const [rule, { cost, failure }] of this.finalCosts) {
-      if (cost === undefined && failure) this.warn(rule, 'finalCost', failure.error);
+      if (cost === undefined && failure !== undefined) this.warn(rule, 'finalCost', failure);
     }
     for (const reservation of reservations) {
       void Reservation.end(reservation, (claim) => this.finalCostOf(claim));
