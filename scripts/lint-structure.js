@@ -24,7 +24,7 @@ const ROWS = [
   ['core/stores'],
   ['core/waiting', 'core/settlement', 'core/catalog'],
   ['core/model'],
-  ['core/input'],
+  ['core/input', 'core/detached.ts'],
 ];
 
 /** What only some files may import, each as a pattern of the import and one of those files. */
@@ -42,7 +42,7 @@ const RESTRICTED = [
 const nameOf = (file) => relative(SOURCE, file).replaceAll(sep, '/');
 
 function rowOf(name) {
-  for (let folder = dirname(name); folder !== '.'; folder = dirname(folder)) {
+  for (let folder = name; folder !== '.'; folder = dirname(folder)) {
     const row = ROWS.findIndex((folders) => folders.includes(folder));
     if (row >= 0) return row;
   }

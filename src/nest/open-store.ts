@@ -21,7 +21,7 @@ export interface SharedData {
   outages(): Outage[];
   /** As `outages`, after asking every server. */
   checkHealth(): Promise<Outage[]>;
-  shardsDown(): string[];
+
   /**
    * Runs Lua at most once, with the app's key for `name` as `KEYS[1]`, followed by that key with
    * each of `suffixes`. It rejects if Redis does not answer in time.
@@ -101,8 +101,8 @@ function sharedDataOf({ overrideStore, context }: OpenRedis): SharedData {
     overrideStore,
     context,
     outages: () => context.outages(),
-    checkHealth: () => Promise.resolve(context.outages()),
-    shardsDown: () => context.outages().map(({ shard }) => shard),
+    checkHealth: () => context.checkHealth(),
+
     run(lua, name, suffixes, args) {
       const keys = ['', ...suffixes].map((suffix) => context.layout.shared(name) + suffix);
       return context.run(scriptOf(lua), keys, args);

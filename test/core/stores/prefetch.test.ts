@@ -236,6 +236,16 @@ describeWithRedis('prefetch', () => {
         const spent = admissions.reduce((sum, { cost }) => sum + cost, 0);
         expect((await fleet[0].limiter.peek(rule)).used).toBe(spent);
       }
+      // No unit leaves the log before a window has passed since the call that spent it.
+      for (const from of [...new Set(admissions.map(({ askedAt }) => askedAt))].sort()) {
+        if (from + windowMs <= clock()) continue;
+        clock.advance(from + windowMs - 1 - clock());
+        const spent = admissions.reduce(
+          (sum, { askedAt, cost }) => sum + (askedAt >= from ? cost : 0),
+          0,
+        );
+        expect((await fleet[0].limiter.peek(rule)).used).toBeGreaterThanOrEqual(spent);
+      }
     });
     await fc.assert(property, { ...seeded(40), endOnFailure: true });
     expect(answeredWithoutRedis).toBeGreaterThan(500);

@@ -102,6 +102,9 @@ export class FallbackStore implements Store {
   }
 
   async flush(): Promise<void> {
+    // An idle process has not looked whether Redis is back, which this does.
+    await this.remote.flush();
+    if (!this.writeBack.isDue) return;
     await this.writeBack.all();
     await this.remote.flush();
     // The receipts that have just arrived let the corrections of their charges go out.
