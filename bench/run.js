@@ -5,7 +5,7 @@ import { once } from 'node:events';
 
 import { cpus } from 'node:os';
 import { parseArgs } from 'node:util';
-import { HOST, RedisProcess, startCluster, startOneNodeCluster } from '../scripts/redis-process.js';
+import { HOST, RedisProcess, startCluster } from '../scripts/redis-process.js';
 import { findRedisServer } from '../scripts/redis-servers.js';
 
 import { load } from './load.js';
@@ -42,7 +42,7 @@ async function startStore(store, stops) {
   }
   const server =
     store === 'one-node cluster'
-      ? await startOneNodeCluster(redisServer)
+      ? (await startCluster(redisServer, { shards: 1 })).nodes[0]
       : await RedisProcess.start(redisServer);
   stops.push(() => server.stop());
   const { port } =

@@ -25,6 +25,8 @@ export interface LimiterOptions {
   readonly clock: Clock;
   readonly clockIsInjected: boolean;
   readonly enabled: boolean;
+  /** Stops other work that uses the store. */
+  readonly beforeClose?: (() => Promise<void>) | undefined;
 }
 
 /** Two claims on one counter must fit together, so each needs the sum of their costs. */
@@ -131,6 +133,7 @@ export class Limiter {
     await this.stopWaiting();
     await this.settlement.flush();
     this.settlement.slots.close();
+    await this.options.beforeClose?.();
     this.options.overrideStore?.stop();
     await this.store.close();
   }

@@ -1,11 +1,13 @@
 import cluster from 'node:cluster';
 import { Administration } from '../core/administration.js';
+import type { Catalog } from '../core/catalog/catalog.js';
 import type { Overrides, OverrideStore } from '../core/catalog/overrides.js';
 import { RateLimitConfigError, within } from '../core/input/errors.js';
 import { Limiter } from '../core/limiter.js';
 import type { Reporter } from '../core/model/events.js';
 import { memoryStack, redisStack } from '../core/stores/stack.js';
 import { MemoryStore } from '../memory/memory-store.js';
+import { openCatalog } from '../redis/catalog/open-catalog.js';
 import { checkRedisSource, openRedis, type OpenRedis } from '../redis/open-redis.js';
 import type { Outage, RedisContext } from '../redis/redis-context.js';
 import { scriptOf } from '../redis/scripts.js';
@@ -19,6 +21,7 @@ export interface SharedData {
   readonly context: RedisContext;
   /** Lists the Redis servers that take no decisions now. */
   outages(): Outage[];
+  shardsDown(): string[];
   /** As `outages`, after asking every server. */
   checkHealth(): Promise<Outage[]>;
 
@@ -37,6 +40,7 @@ export interface OpenLimiter {
 }
 
 interface AppParts {
+  readonly catalog: Catalog;
   readonly overrides: Overrides;
   readonly reporter: Reporter;
 }
@@ -44,7 +48,7 @@ interface AppParts {
 /** Builds the limiter of an app. This is the one place that picks a store. */
 export async function openLimiter(
   settings: ModuleSettings,
-  { overrides, reporter }: AppParts,
+  { catalog, overrides, reporter }: AppParts,
 ): Promise<OpenLimiter> {
   const redis = await connect(settings, overrides, reporter);
   const memory = new MemoryStore(settings.maxMemoryKeys, settings.clock, () =>
@@ -52,10 +56,15 @@ export async function openLimiter(
   );
   const parts = { ...settings, overrides, reporter, overrideStore: redis?.overrideStore };
   const store = redis ? redisStack(redis.store, memory, parts) : memoryStack(memory, parts);
-  const limiter = new Limiter({ ...parts, store });
+  const shared = redis && (await openCatalog({ ...parts, ...redis, catalog }));
+  const limiter = new Limiter({ ...parts, store, beforeClose: shared?.close });
   return {
     limiter,
-    administration: new Administration({ ...parts, limiter }),
+    administration: new Administration({
+      ...parts,
+      limiter,
+      limitIndexStore: shared?.limitIndexStore,
+    }),
     shared: redis && sharedDataOf(redis),
   };
 }
@@ -101,6 +110,7 @@ function sharedDataOf({ overrideStore, context }: OpenRedis): SharedData {
     overrideStore,
     context,
     outages: () => context.outages(),
+    shardsDown: () => context.outages().map(({ shard }) => shard),
     checkHealth: () => context.checkHealth(),
 
     run(lua, name, suffixes, args) {

@@ -161,6 +161,7 @@ describeWithRedis('an outage', () => {
       await other.override({ name: 'api', key: 'bob' }, { max: 9 });
       await until(async () => (await limiter.peek({ ...limit, key: 'bob' })).max === 9);
       await cause();
+      await limiter.consume({ ...limit, key: 'bob' });
       expect(await limiter.consume(limit)).toMatchObject({ reason: 'blocked', degraded: true });
     });
 

@@ -21,7 +21,7 @@ describeWithRedis('the fast path', () => {
     const ended = new Promise<void>((resolve) =>
       monitor.on('monitor', (_, [command, ...args]: string[]) => {
         if (command === 'echo') resolve();
-        if (command === 'evalsha' && /:([stf]\d+|c)$/.test(args[2]))
+        if (/^eval/.test(command) && /:([stf]\d+|c)$/.test(args[2]))
           keyCounts.push(Number(args[1]));
       }),
     );
