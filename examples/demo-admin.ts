@@ -1,11 +1,19 @@
 // Serves the example app with its operator page on loopback, sends it some traffic, and exits.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { type CanActivate, type ExecutionContext, Injectable, Module } from '@nestjs/common';
+import {
+  type CanActivate,
+  Controller,
+  type ExecutionContext,
+  Get,
+  Injectable,
+  Module,
+} from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
+import { fromRequest, type PlanLimit, RateLimit, RateLimiter } from 'nestjs-ratelimit';
 import { RateLimitAdminModule } from 'nestjs-ratelimit/admin';
 import { AppModule } from './app.js';
 
-/** Enough for a demo. A real app checks a session or a password here. */
+/** This is enough for a demo. A real app checks a session or a password here. */
 @Injectable()
 class OperatorGuard implements CanActivate {
   canActivate(context: ExecutionContext): boolean {
@@ -13,9 +21,35 @@ class OperatorGuard implements CanActivate {
   }
 }
 
+/** A real app reads an organisation's plan from its database, with `fromProvider`. */
+function planOf(org: string): PlanLimit[] {
+  const monthly = org === 'acme' ? 50_000 : 1000;
+  return [
+    { name: 'burst', max: 10, window: '1s' },
+    { name: 'monthly', max: monthly, period: 'month', anchor: '2026-01-17T00:00:00Z' },
+  ];
+}
+
+@Controller()
+class ReportsController {
+  @Get('reports')
+  @RateLimit({
+    name: 'plan',
+    key: '$query.org',
+    limits: fromRequest(({ query }: { query: { org: string } }) => planOf(query.org)),
+  })
+  list(): string[] {
+    return [];
+  }
+}
+
+@Module({ controllers: [ReportsController] })
+class ReportsModule {}
+
 @Module({
   imports: [
     AppModule,
+    ReportsModule,
     RateLimitAdminModule.register({ path: 'admin/limits', guards: [OperatorGuard] }),
   ],
 })
@@ -33,9 +67,16 @@ const app = await NestFactory.create(DemoModule, {
 });
 await app.listen(0, '127.0.0.1');
 const url = await app.getUrl();
-console.log(`Open ${url}/admin/limits\nThe demo ends after ${seconds} s, or with Ctrl+C.`);
+console.log(`Open ${url}/admin/limits, and look up acme, globex or +12025550100.`);
+console.log(`The demo ends after ${seconds} s, or with Ctrl+C.`);
 
-/** From 0 to `count - 1`, mostly the low ones: a few callers make most of the calls. */
+// The month is well under way for these customers.
+for (const [org, used] of Object.entries({ acme: 41_200, globex: 990 })) {
+  const monthly = planOf(org).filter(({ period }) => period);
+  await app.get(RateLimiter).charge({ name: 'plan', key: org, limits: monthly }, used);
+}
+
+/** Picks a number below `count`, mostly a low one, since a few callers make most of the calls. */
 const pick = (count: number): number => Math.floor(Math.random() ** 3 * count);
 
 function post(path: string, body: object): Promise<Response> {
@@ -50,6 +91,7 @@ function call(): Promise<Response> {
   if (kind < 0.16) {
     return post('/login', { email: `user${pick(40)}@example.com`, password: 'a guess' });
   }
+  if (kind < 0.3) return fetch(`${url}/reports?org=${kind < 0.28 ? 'acme' : 'globex'}`);
   return fetch(`${url}/search?q=nest`, { headers: { 'x-api-key': `demo-key-${pick(60)}` } });
 }
 

@@ -8,7 +8,7 @@ import { PHONE, startAdmin } from './fixture.js';
 export function healthTests(open: OpenTab) {
   test.each([
     ['is refused', (response) => response.status(401).json({ message: 'Unauthorized' })],
-    ['is sent to sign in elsewhere', (response) => response.redirect('http://127.0.0.1:1/login')],
+    ['is sent to sign in', (response) => response.redirect('/login')],
     ['is given a sign-in page', (response) => response.send('<h1>Sign in</h1>')],
   ])('says that the session has ended when a request %s', async (_, turnAway) => {
     let expired = false;
@@ -60,7 +60,9 @@ export function healthTests(open: OpenTab) {
 
     test('tells a full Redis and a read-only one from one that does not answer', async () => {
       const [server, primary] = [await startRedis(), await startRedis()];
-      const { url, base, get } = await startAdmin({ options: { redis: server.url, timeout: '2s' } });
+      const { url, base, get } = await startAdmin({
+        options: { redis: server.url, timeout: '2s' },
+      });
       const { page, sees } = await open(url + base);
       await sees('Redis is healthy');
       await server.admin.config('SET', 'maxmemory', '1');

@@ -11,7 +11,7 @@ import {
   useRedis,
 } from '../support/redis.js';
 import { onEveryStore } from '../support/stores.js';
-import { startAdmin } from './fixture.js';
+import { planCall, startAdmin } from './fixture.js';
 
 const total = ({ steps }, outcome) => steps.reduce((sum, step) => sum + step[outcome], 0);
 const readUntil = (app, holds) =>
@@ -61,6 +61,15 @@ onEveryStore((storeOptions) => {
     expect(keys).toHaveLength(20);
     expect(keys[0].key).toBe('th••••ne');
   });
+});
+
+test("counts a call once under its rule, whatever the names of the rule's limits", async () => {
+  const { limiter, read } = await startAdmin();
+  await limiter.consume(planCall('acme', 50_000));
+  await limiter.consume(planCall('acme'));
+  const { rules, keys } = await read('statistics');
+  expect(rules).toEqual([{ name: 'plan', allowed: 1, refused: 1, 'shadow-refused': 0 }]);
+  expect(keys).toMatchObject([{ name: 'plan', count: 1 }]);
 });
 
 test('without the module nobody listens, so decisions build no events', async () => {

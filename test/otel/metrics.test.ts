@@ -55,6 +55,22 @@ test('counts decisions by rule and outcome, never by key, and times the store', 
   expect(duration.value.buckets.boundaries[0]).toBe(0.0001);
 });
 
+test('makes one series for a rule, whatever names its limits bring', async () => {
+  const { meter, points } = startSdk();
+  const { limiter } = await startContext({ onEvent: otelMetrics(meter) });
+  for (let customer = 0; customer < 50; customer++) {
+    const limits = [
+      { name: `burst-${customer}`, max: 5, window: '1s' },
+      { name: `daily-${customer}`, max: customer % 2, window: '1d' },
+    ];
+    await limiter.consume({ name: 'plan', key: customer, limits });
+  }
+  expect(await points('ratelimit.decisions')).toEqual([
+    { rule: 'plan', outcome: 'refused', degraded: false, value: 25 },
+    { rule: 'plan', outcome: 'allowed', degraded: false, value: 25 },
+  ]);
+});
+
 test('follows the depth of the queue', async () => {
   const { meter, points, reaches } = startSdk();
   const { limiter } = await startContext({ onEvent: otelMetrics(meter), clock: fakeClock() });

@@ -4,7 +4,7 @@ import type { Runtime } from '../../nest/runtime.js';
 import type { KeyPart } from '../api.js';
 import type { RuleKey } from './key-states.js';
 import { readStoredKey } from './masking.js';
-import type { TypedKey } from './request-body.js';
+import { type TypedKey, withoutPrefixLength } from './request-body.js';
 import { type KnownRule, sourceOf } from './rule-views.js';
 
 /** Events and Redis show a secret key in this form, and an operator may paste it from there. */
@@ -36,7 +36,11 @@ export function callerOf(typed: TypedKey | undefined, origin: RuleKey | undefine
   const fixed = origin?.rule.keyParts?.filter(({ kind }) => kind === 'fixed') ?? [];
   const own = values.filter((value) => !fixed.some(({ label }) => label === value));
   // One field takes keys and addresses alike. A value that is no address fails as `ip`, quietly.
-  return { values: own, ip: ip ?? (own.length === 1 ? own[0] : undefined), origin };
+  return {
+    values: own,
+    ip: ip ?? (own.length === 1 ? withoutPrefixLength(own[0]) : undefined),
+    origin,
+  };
 }
 
 export function haveSameSource(a: KnownRule, b: KnownRule): boolean {

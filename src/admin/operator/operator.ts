@@ -82,6 +82,9 @@ export class Operator {
     const rules = knownRules(this.runtime);
     const typed = 'key' in body || 'ip' in body ? readTypedKey(body) : undefined;
     const underAllRules = typed && body.name === undefined && readId(body) === undefined;
+    if (underAllRules && !typed.key && !typed.ip) {
+      throw new BadInputError('Give a key that is not empty, or an ip.');
+    }
     const target = underAllRules ? undefined : await this.targetOf(body, rules);
     const origin = target && { rule: requireRule(target), key: target.key };
     return this.dated(await this.search.lookUp(rules, callerOf(typed, origin), readKeptIds(body)));

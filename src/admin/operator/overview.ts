@@ -82,7 +82,7 @@ export class Overview {
   /** Asks every Redis server, since an idle app has no failed call to tell it of an outage. */
   private async health(): Promise<StoreHealth> {
     const { shared, options } = this.runtime;
-    const outages = (await shared?.checkHealth()) ?? [];
+    const outages = (await shared?.context.checkHealth()) ?? [];
     return {
       kind: shared ? 'redis' : 'memory',
       enabled: options.enabled,

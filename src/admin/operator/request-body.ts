@@ -58,14 +58,17 @@ function readList(field: string, value: unknown): unknown[] {
   throw new BadInputError(`${field} needs to be a list of at most ${MAX_LIST_LENGTH} values.`);
 }
 
+/** The page shows an IPv6 caller as a network, such as `2001:db8::/64`, and operators copy that. */
+export function withoutPrefixLength(ip: unknown): unknown {
+  return typeof ip === 'string' && ip.includes(':') ? ip.replace(/\/\d{1,3}$/, '') : ip;
+}
+
 export function readTypedKey(body: Body): TypedKey {
   const key = Array.isArray(body.key)
     ? readList('key', body.key).map((value) => readValue('key', value))
     : readValue('key', body.key);
-  // The page shows an IPv6 caller as a network, and operators copy that.
-  const ip = readValue('ip', body.ip);
-  const address = typeof ip === 'string' && ip.includes(':') ? ip.replace(/\/\d+$/, '') : ip;
-  return { ...('key' in body && { key }), ...('ip' in body && { ip: address }) };
+  const ip = withoutPrefixLength(readValue('ip', body.ip));
+  return { ...('key' in body && { key }), ...('ip' in body && { ip }) };
 }
 
 export function readKeptIds({ keep = [] }: Body): ReadonlySet<unknown> {

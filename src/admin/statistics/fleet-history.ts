@@ -18,7 +18,7 @@ export class FleetHistory {
   /** Never rejects. Counts whose write failed are dropped, since Redis may have added them. */
   async flush(): Promise<void> {
     try {
-      if (this.failing || this.shared.shardsDown().length > 0) await this.run(0, 'calls');
+      if (this.failing || this.shared.context.outages().length > 0) await this.run(0, 'calls');
       this.failing = false;
       const { minutes } = this.unsent;
       this.unsent = new History();
