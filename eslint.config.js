@@ -35,7 +35,7 @@ export default defineConfig(
     },
   },
   {
-    files: ['src/admin/{page,assets}/**/*.{js,ts}'],
+    files: ['src/admin/page/**/*.ts'],
     languageOptions: { globals: globals.browser },
   },
 );

@@ -9,7 +9,7 @@ import { memoryStack, redisStack } from '../core/stores/stack.js';
 import { MemoryStore } from '../memory/memory-store.js';
 import { openCatalog } from '../redis/catalog/open-catalog.js';
 import { checkRedisSource, openRedis, type OpenRedis } from '../redis/open-redis.js';
-import type { Outage, RedisContext } from '../redis/redis-context.js';
+import type { RedisContext } from '../redis/redis-context.js';
 import { scriptOf } from '../redis/scripts.js';
 import type { ModuleSettings } from './module-options.js';
 
@@ -19,11 +19,6 @@ export type { Outage } from '../redis/redis-context.js';
 export interface SharedData {
   readonly overrideStore: OverrideStore;
   readonly context: RedisContext;
-  /** Lists the Redis servers that take no decisions now. */
-  outages(): Outage[];
-  shardsDown(): string[];
-  /** As `outages`, after asking every server. */
-  checkHealth(): Promise<Outage[]>;
 
   /**
    * Runs Lua at most once, with the app's key for `name` as `KEYS[1]`, followed by that key with
@@ -109,9 +104,6 @@ function sharedDataOf({ overrideStore, context }: OpenRedis): SharedData {
   return {
     overrideStore,
     context,
-    outages: () => context.outages(),
-    shardsDown: () => context.outages().map(({ shard }) => shard),
-    checkHealth: () => context.checkHealth(),
 
     run(lua, name, suffixes, args) {
       const keys = ['', ...suffixes].map((suffix) => context.layout.shared(name) + suffix);
