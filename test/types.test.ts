@@ -27,7 +27,7 @@ const REJECTED: [name: string, code: string, message: RegExp][] = [
   ],
   ['a misspelt algorithm', onMethod(`{ algorithm: 'bucket', ${HOURLY} }`), /at <algorithm>/],
   ['a misspelt count', onMethod(`{ count: 'failure', ${HOURLY} }`), /at <count>/],
-  ['no max', onMethod("{ window: '1h' }"), /missing.*max/],
+  ['no max', onMethod("{ window: '1h' }"), /'max' is missing/],
   ['no window', onMethod('{ max: 1 }'), /at <{ max: 1 }>/],
   ['burst on the default window', onMethod(`{ ${HOURLY}, burst: 5 }`), NEEDS_BUCKET],
   [
@@ -64,12 +64,76 @@ const REJECTED: [name: string, code: string, message: RegExp][] = [
   ],
   ['burst in a policy', forRoot(`{ policies: { a: { ${HOURLY}, burst: 5 } } }`), NEEDS_BUCKET],
   ['a misspelt global rule', forRoot(`{ global: [{ ${HOURLY}, count: 'fail' }] }`), /"fail"/],
+  ['a misspelt period', onMethod("{ max: 1, period: 'mnth' }"), /at <period>/],
+  ['period with window', onMethod(`{ ${HOURLY}, period: 'day' }`), /period|window/],
+  [
+    'period with window beside limits',
+    onMethod(`{ ${HOURLY}, period: 'day', limits: '$user.limits' }`),
+    /period|window/,
+  ],
+  [
+    'period with window in a policy',
+    forRoot(`{ policies: { a: { ${HOURLY}, period: 'day' } } }`),
+    /period|window/,
+  ],
+  [
+    'period with window in a list',
+    onMethod(`{ limits: [{ ${HOURLY}, period: 'day' }] }`),
+    /period|window/,
+  ],
+  ['a time zone without a period', onMethod(`{ ${HOURLY}, timeZone: 'UTC' }`), /timeZone|period/],
+  [
+    'a misspelt time zone option',
+    onMethod("{ max: 1, period: 'day', timezone: 'UTC' }"),
+    /timezone/,
+  ],
+  ['a source as window', onMethod("{ max: 1, window: fromUser(() => '1m') }"), /ContextReader/],
+  ['a misspelt option in a list', onMethod(`{ limits: [{ ${HOURLY}, blok: '1h' }] }`), /blok/],
+  ['a misspelt option in one limit', onMethod(`{ limits: { ${HOURLY}, blok: '1h' } }`), /blok/],
+  ['a misspelt period in a list', onMethod("{ limits: [{ max: 1, period: 'mnth' }] }"), /mnth/],
+  [
+    'a misspelt option in the list of a policy',
+    forRoot(`{ policies: { a: { limits: [{ ${HOURLY}, blok: 1 }] } } }`),
+    /blok/,
+  ],
+  [
+    'a misspelt option in what a service returns',
+    `const rows: PlanLimit[] = [{ ${HOURLY}, blok: 1 }];`,
+    /blok/,
+  ],
+  ['limits that are no limits', onMethod('{ limits: fromUser(() => 7) }'), /number/],
+  [
+    'a limits function of another type',
+    onMethod('{ limits: (id: number) => [{ max: id }] }'),
+    NO_FIT,
+  ],
+  [
+    'a method that the provider lacks',
+    onMethod('{ limits: fromProvider(Date, (date) => date.limitsOf()) }'),
+    /limitsOf/,
+  ],
+  [
+    'a misspelt option of match',
+    forRoot(`{ global: [{ ${HOURLY}, match: { paht: '/a' } }] }`),
+    /paht/,
+  ],
+  [
+    'a misspelt option of except',
+    forRoot(`{ global: [{ ${HOURLY}, match: { except: { paht: '/a' } } }] }`),
+    /paht/,
+  ],
+  ['a skip of the module that is no test', forRoot("{ skip: fromUser(() => 'yes') }"), /boolean/],
   ['a misspelt option of consume', "limiter.consume({ name: 'a', ky: 'a' });", /at <ky>/],
-  ['burst on a window in consume', `limiter.consume({ ${HOURLY}, burst: 5 });`, NEEDS_BUCKET],
+  [
+    'burst on a window in consume',
+    `limiter.consume({ name: 'a', ${HOURLY}, burst: 5 });`,
+    NEEDS_BUCKET,
+  ],
 ];
 
-const SHARED = 'block cost count ignoreCase key message name shadow wait whenRedisFails';
-const RULE = `${SHARED} finalCost skip`;
+const SHARED =
+  'block cost count ignoreCase key message name shadow wait whenRedisFails drop headers normalize notifyAt prefetch secret';
+const RULE = `${SHARED} finalCost skip limits`;
 const COMPLETED: [name: string, code: string, options: string][] = [
   ['an empty rule', onMethod(`{ ${CURSOR} }`), `${RULE} algorithm burst max window`],
   ['a second rule', onMethod(`'a', { ${HOURLY}, ${CURSOR} }`), `${RULE} algorithm`],
@@ -80,12 +144,12 @@ const COMPLETED: [name: string, code: string, options: string][] = [
     'the module',
     forRoot(`{ ${CURSOR} }`),
     'redis prefix policies global headers whenRedisFails timeout maxMemoryKeys clock onEvent ' +
-      'enabled message ipv6Prefix',
+      'enabled message ipv6Prefix skip clientAddress prefetch',
   ],
 ];
 const CHOICES = onMethod(`{ algorithm: '${CURSOR}' }`);
 
-const PRELUDE = `import { RateLimit, RateLimiter, RateLimitModule } from 'nestjs-ratelimit';
+const PRELUDE = `import { fromProvider, fromUser, type PlanLimit, RateLimit, RateLimiter, RateLimitModule } from 'nestjs-ratelimit';
 interface Dto { phone: string }
 declare const limiter: RateLimiter;
 `;

@@ -116,6 +116,26 @@ describe('what is added', () => {
       { key: fromUser(() => 1), algorithm: 'fixed-window', ...hourly(2) },
       '2 requests per 1h, for each user. Windows are fixed, in UTC.',
     ],
+    [
+      { max: 9, period: 'day', timeZone: 'America/New_York', count: () => true },
+      '9 requests per calendar day (America/New\\_York), for each client address. Only some outcomes count.',
+    ],
+    [
+      { max: 9, period: 'month', anchor: '2030-01-31T00:00:00Z' },
+      '9 requests per month (UTC, counted from 2030-01-31T00:00:00.000Z), for each client address.',
+    ],
+    [
+      { max: 9, period: { start: '2030-01-01T00:00:00Z', end: '2030-02-01T00:00:00Z' } },
+      '9 requests from 2030-01-01T00:00:00.000Z to 2030-02-01T00:00:00.000Z, for each client address.',
+    ],
+    [
+      { key: '$user.id', limits: fromUser(() => []) },
+      'Limits that depend on the caller, for each user.',
+    ],
+    [
+      { key: '$user.id', limits: '$user.limits', ...hourly(2) },
+      'Limits that depend on the caller, for each user. The default is 2 requests per 1h.',
+    ],
   ])('describes rule %#', async (rule, text) => {
     @Controller()
     class Described {
@@ -125,6 +145,35 @@ describe('what is added', () => {
     }
     const { paths } = await documented({ controllers: [Described] });
     expect(paths['/'].post.description).toBe(`**Rate limits**\n\n- ${text}`);
+  });
+
+  test('each limit of a list is an entry, without those that never refuse', async () => {
+    @Controller()
+    class Listed {
+      @Get()
+      @RateLimit(
+        {
+          name: 'plan',
+          max: fromUser((user) => user.max),
+          limits: [
+            { name: 'monthly', max: 9, period: 'month' },
+            { name: 'rate', window: '1s' },
+            { ...hourly(1), shadow: true },
+            { max: Infinity },
+          ],
+        },
+        { name: 'own', limits: '$user.limits' },
+        hourly(Infinity),
+      )
+      list() {}
+    }
+    const { paths } = await documented({ controllers: [Listed] });
+    const per = ['client address'];
+    expect(paths['/'].get['x-rate-limit']).toEqual([
+      { name: 'monthly', algorithm: 'fixed-window', max: 9, period: 'month', timeZone: 'UTC', per },
+      { name: 'rate', algorithm: 'sliding-window', max: null, window: 1, per },
+      { name: 'own', algorithm: null, max: null, per, dynamic: true },
+    ]);
   });
 
   test('global, class and method rules add up, without shadow and skipped ones', async () => {

@@ -2,9 +2,15 @@
 import { applyDecorators, type ExecutionContext } from '@nestjs/common';
 import { Cluster, Redis } from 'ioredis';
 import {
+  type Decision,
+  fromProvider,
   fromRequest,
   fromUser,
+  inNetworks,
+  type PlanLimit,
+  type PlanLimits,
   RateLimit,
+  RateLimitDecision,
   type RateLimiter,
   RateLimitModule,
   type RateLimitModuleOptions,
@@ -114,6 +120,89 @@ export class Decorated {
   fromEnvironment() {}
 }
 
+class PlansService {
+  async limitsOf(org: string): Promise<PlanLimit[]> {
+    return [
+      { name: org, max: 10, window: '1s' },
+      { max: 50_000, period: 'month', anchor: new Date(), notifyAt: [0.8, 1] },
+    ];
+  }
+
+  inferred() {
+    return [
+      { max: 10, window: '1s' },
+      { max: 1, period: 'month', timeZone: 'UTC' },
+    ];
+  }
+
+  row(): { id: number; max: bigint; window: string | null; period: string | null } | undefined {
+    return undefined;
+  }
+
+  maybe(): PlanLimits {
+    return null;
+  }
+}
+
+const daily = { max: 100, period: 'day', timeZone: 'Europe/Berlin' };
+const list = [hourly, daily, bucket];
+const planned = { key: '$user.org', limits: list };
+const matched = { ...daily, match: { method: ['POST'], path: '/posts/*' } };
+export const Planned = () =>
+  RateLimit({ limits: fromProvider(PlansService, (plans) => plans.maybe()) });
+
+export class WithPlans {
+  @RateLimit({
+    name: 'plan',
+    key: '$user.org',
+    limits: fromProvider(PlansService, (plans, user, context) =>
+      plans.limitsOf(user.org + context.getType()),
+    ),
+  })
+  @RateLimit({ limits: fromProvider(PlansService, (plans) => plans.inferred()), ...hourly })
+  @RateLimit({
+    limits: fromProvider(PlansService, (plans) => plans.row()),
+    period: 'day',
+    wait: '1s',
+  })
+  @RateLimit({
+    limits: fromProvider('PLANS', (plans: PlansService) => plans.maybe()),
+    timeZone: 'UTC',
+  })
+  @RateLimit({ limits: fromUser((user) => (user.pro ? [] : [{ max: 1, period: 'day' }])) })
+  @RateLimit({ max: fromProvider(Symbol(), (plans, user) => plans.maxOf(user)), window: '1m' })
+  @RateLimit(
+    { limits: '$user.limits' },
+    { limits: (dto: SendDto) => ({ max: dto.count }), window: '1m' },
+  )
+  @RateLimit({
+    limits: [
+      { max: 1, window: '1s' },
+      { max: Infinity },
+      { name: 'a', max: 9, period: 'month', notifyAt: [1] },
+    ],
+  })
+  @RateLimit(
+    { limits: { algorithm: 'concurrency', max: 1 } },
+    { limits: [] },
+    { limits: list },
+    planned,
+    daily,
+  )
+  @RateLimit({ limits: [hourly, daily, { ...bucket, name: 'b' }] })
+  @RateLimit({ key: '$user.id', max: 100, period: 'day', timeZone: 'Europe/Berlin' })
+  @RateLimit({ max: 100, period: { start: new Date(), end: '2031-01-01T00:00:00Z' } })
+  @RateLimit({ key: '$body.email', max: 5, window: '15m', count: ({ status }) => status === 401 })
+  @RateLimit({ key: '#dto.phone', normalize: (text) => text.trim(), secret: true, ...hourly })
+  @RateLimit({ ...hourly, skip: inNetworks('10.0.0.0/8'), drop: true, prefetch: false })
+  @RateLimit({
+    ...hourly,
+    headers: (decision, context) => ({ Left: decision.remaining, Type: context.getType() }),
+    message: async (decision, context) => `${decision.name} ${context.getType()}`,
+  })
+  chat(dto: SendDto, @RateLimitDecision() decision: Decision) {}
+}
+
 class Settings {
   url = 'redis://localhost';
 
@@ -143,6 +232,28 @@ export const modules = [
   RateLimitModule.forRoot({ redis: new Redis() }),
   RateLimitModule.forRoot({ redis: new Cluster([]) }),
   RateLimitModule.forRoot({ policies, global: ['search', bucket], onEvent: (event) => event.type }),
+  RateLimitModule.forRoot({
+    global: [
+      {
+        name: 'writes',
+        match: { method: ['POST', 'PUT'], path: '/posts/*' },
+        max: 30,
+        window: '1m',
+      },
+      { match: { except: [{ path: '/health' }] }, limits: [{ max: 1, period: 'day' }] },
+    ],
+    skip: inNetworks('10.0.0.0/8', ['2001:db8::/32']),
+    clientAddress: '$headers.cf-connecting-ip',
+    headers: (decision, context) => ({ 'Quota-Left': decision.remaining, Type: context.getType() }),
+    message: async (decision, context) => ({ name: decision.name, type: context.getType() }),
+    prefetch: false,
+  }),
+  RateLimitModule.forRoot({ global: [matched, planned], policies: { daily, planned } }),
+  RateLimitModule.forRoot({ skip: (context) => context.getType() === 'rpc' }),
+  RateLimitModule.forRoot({
+    skip: fromUser((user) => user?.admin),
+    clientAddress: fromRequest((request) => request.ips[0]),
+  }),
   RateLimitModule.forRoot({ policies: JSON.parse('{}') }),
   RateLimitModule.forRoot({ policies: { own: { key: (dto) => dto.phone, ...hourly } } }),
   RateLimitModule.forRoot({ global: [{ max: process.env.MAX, window: process.env.WINDOW }] }),
@@ -162,7 +273,13 @@ export const modules = [
 
 export async function byHand(limiter: RateLimiter, name: string, key: string, signal: AbortSignal) {
   const decision = await limiter.consume({ name: 'sms', key, max: 5, window: '1d' });
-  await limiter.consume([hourly, { name, key }], { signal });
+  await limiter.consume(
+    [
+      { name, ...hourly },
+      { name, key },
+    ],
+    { signal },
+  );
   await limiter.consume({ name: 'search', key });
   await decision.settle(812);
   await decision.refund();

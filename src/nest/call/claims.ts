@@ -21,8 +21,6 @@ import type { ClientAddresses } from '../transports/client-address.js';
 import { UndecidedException } from '../transports/exceptions.js';
 import { Exemptions } from './exemptions.js';
 
-export { isThenable };
-
 /** What one rule claims of a call: nothing if it skips the call, or `NOT_YET` before guards. */
 type RuleClaims = readonly ResolvedLimit[] | typeof NOT_YET;
 
@@ -34,7 +32,12 @@ function coversMethod({ parsed: { methods } }: BoundRule, { context }: CallConte
   return methods?.has(context.getArgByIndex<{ method: string }>(0).method) ?? true;
 }
 
-function limitsOf({ rule }: BoundRule, values: readonly unknown[], key: string, cost: number): ResolvedLimit[] {
+function limitsOf(
+  { rule }: BoundRule,
+  values: readonly unknown[],
+  key: string,
+  cost: number,
+): ResolvedLimit[] {
   const max = values[MAX];
   if (!rule.settings.hasLimits) return [new ResolvedLimit(rule.quota(parseMax(max), cost), key)];
   const defaultMax = max === undefined || max === null ? undefined : parseMax(max);
@@ -115,7 +118,8 @@ export class ClaimReader {
    */
   async deposit(bound: BoundRule, call: CallContext): Promise<ResolvedLimit | undefined> {
     if (await this.exemptions?.isSure(call, true)) return undefined;
-    const isKnown = (source: Source): boolean => !source.readsBody && !bound.parsed.key.includes(source);
+    const isKnown = (source: Source): boolean =>
+      !source.readsBody && !bound.parsed.key.includes(source);
     const values = await this.readWhatExists(bound, call, isKnown);
     values[MAX] ??= 1;
     return this.tryResolve(bound, values, 1, call)[0];
@@ -205,9 +209,15 @@ export class ClaimReader {
     }
   }
 
-  private keyOf(bound: BoundRule, values: readonly unknown[], call: CallContext, warns: boolean): string {
+  private keyOf(
+    bound: BoundRule,
+    values: readonly unknown[],
+    call: CallContext,
+    warns: boolean,
+  ): string {
     const { rule, parsed } = bound;
-    if (parsed.key.length === 0) return this.addresses.keyOfCall(call.transport, call.context) ?? EVERYONE;
+    if (parsed.key.length === 0)
+      return this.addresses.keyOfCall(call.transport, call.context) ?? EVERYONE;
     try {
       return buildKey(rule.budget.folds, values.slice(KEY), (index) =>
         this.addressFor(parsed.key[index]!, bound, call, warns),
@@ -219,7 +229,12 @@ export class ClaimReader {
   }
 
   /** Gives the client address, which takes the place of a key value that is missing. */
-  private addressFor(source: Source, { parsed }: BoundRule, call: CallContext, warns: boolean): string {
+  private addressFor(
+    source: Source,
+    { parsed }: BoundRule,
+    call: CallContext,
+    warns: boolean,
+  ): string {
     const address = this.addresses.keyOfCall(call.transport, call.context);
     const method = parsed.site!.label;
     if (address === undefined) {
@@ -248,7 +263,8 @@ export class ClaimReader {
       this.reporter.warnOnce(`failed ${name}`, message.replace(/\s+/g, ' '));
     }
     if (settings.shadow) return [];
-    if (error instanceof BadInputError) return Promise.reject(UndecidedException.badInput(error.message));
+    if (error instanceof BadInputError)
+      return Promise.reject(UndecidedException.badInput(error.message));
     return Promise.reject(isBadRule ? UndecidedException.badRule(message) : (error as Error));
   }
 }

@@ -5,7 +5,12 @@ import { checkOptionNames, parseFunction, parseMax, parseUnits } from '../../cor
 import { describeShape } from '../../core/model/budget.js';
 import type { KeyFold } from '../../core/model/key.js';
 import type { Quota, Rule } from '../../core/model/rule.js';
-import { parseSettings, type PlanLimit, SETTING_NAMES, type Settings } from '../../core/model/settings.js';
+import {
+  parseSettings,
+  type PlanLimit,
+  SETTING_NAMES,
+  type Settings,
+} from '../../core/model/settings.js';
 import { Match } from './match.js';
 import { ContextReader } from './readers.js';
 import type { RateLimitRule } from './rule-options.js';
@@ -32,7 +37,7 @@ export interface BoundRule {
   readonly parsed: ParsedRule;
   readonly rule: Rule;
   /** The rules of one decorator have one number, and are always decided together. */
-  readonly group?: number;
+  readonly group: number;
 }
 
 /** Throws if an option holds a source, unless it is one of `allowed`. */
@@ -114,7 +119,9 @@ export class ParsedRule {
     this.listed = settings.hasLimits && !limits ? parseListedLimits(options.limits) : undefined;
     this.limits = this.listed ? constantSource(this.listed) : limits;
     const leavesMax = settings.hasLimits && options.max === undefined;
-    this.max = leavesMax ? undefined : (parseNumberSource(options.max, site) ?? parseMax(options.max));
+    this.max = leavesMax
+      ? undefined
+      : (parseNumberSource(options.max, site) ?? parseMax(options.max));
     this.cost = parseNumberSource(options.cost, site) ?? parseUnits('cost', options.cost ?? 1, 1);
     this.skip = parseSkipSource(options.skip, site);
     this.finalCost = parseFunction('finalCost', options.finalCost);
@@ -131,17 +138,15 @@ export class ParsedRule {
     if (site) for (const source of sources) checkProvider(source, site.providers);
     const listsSlots = this.listed?.some(({ algorithm }) => /concurrency/i.test(algorithm ?? ''));
     const earliest =
-      slots || listsSlots || settings.count === 'successes' ? Stage.afterGuards : Stage.beforeGuards;
+      slots || listsSlots || settings.count === 'successes'
+        ? Stage.afterGuards
+        : Stage.beforeGuards;
     this.sources = sources;
     this.stage = Math.max(earliest, ...sources.map(({ stage }) => stage));
     this.readsBody = sources.some(({ readsBody }) => readsBody);
     this.mayPostpone = sources.some(({ readEarly }) => readEarly);
     this.followsCall = slots || settings.count !== 'all' || this.finalCost !== undefined;
     this.name = settings.name ?? this.generateName(scope);
-  }
-
-  get point(): number {
-    return this.stage;
   }
 
   /** The parts of the key, if all of them are fixed texts. */
@@ -179,7 +184,9 @@ export class ParsedRule {
     const { listed, max, cost } = this;
     // A number that each call brings is taken as 1 here.
     const known = <T>(value: Source | T): T | number => (typeof value === 'object' ? 1 : value);
-    return listed && claimsOfLimits(rule, listed, '', known(max), known(cost)).map(({ quota }) => quota);
+    return (
+      listed && claimsOfLimits(rule, listed, '', known(max), known(cost)).map(({ quota }) => quota)
+    );
   }
 
   /** The name leaves out `max` and all other rules, so counters outlive changes to either. */
@@ -192,7 +199,9 @@ export class ParsedRule {
       scope,
       keyLabel || (this.hasAddress ? 'ip' : 'all'),
       shape,
-      ...(settings.count === 'all' ? [] : [typeof settings.count === 'string' ? settings.count : 'count']),
+      ...(settings.count === 'all'
+        ? []
+        : [typeof settings.count === 'string' ? settings.count : 'count']),
       ...(options.cost === undefined ? [] : ['cost']),
       ...(skip ? [`skip-${skip.label}`] : []),
       ...(match ? [labelOf('match', match.toString())] : []),

@@ -1,7 +1,16 @@
 /* eslint-disable @typescript-eslint/no-explicit-any -- the arguments of users' methods are theirs to type */
 import type { ExecutionContext } from '@nestjs/common';
+import type { Duration } from '../../core/input/duration.js';
+import type { PeriodUnit } from '../../core/model/calendar.js';
 import type { KeyValue } from '../../core/model/key.js';
-import type { AlgorithmOptions, LimitDefaults, PlanLimit, PlanLimits, SharedOptions } from '../../core/model/settings.js';
+import type {
+  Algorithm,
+  AlgorithmOptions,
+  LimitDefaults,
+  PlanLimit,
+  PlanLimits,
+  SharedOptions,
+} from '../../core/model/settings.js';
 import type { ContextReader, Eventually } from './readers.js';
 
 /** A function of the decorated method's own arguments, as they are after pipes. */
@@ -48,6 +57,7 @@ export interface RouteMatch extends RouteSelection {
 export interface OwnLimit {
   /** The allowance in whole units, or a source of it. 0 refuses everything, and `Infinity` nothing. */
   max: NumberSource | undefined;
+  /** A list of limits, or a source of them, for which the rule's own options are the defaults. */
   limits?: undefined;
 }
 
@@ -65,8 +75,12 @@ export interface ManyLimits {
 type FromEnvironment<Options> = { [Name in keyof Options]: Options[Name] | Unset<Name> };
 type Unset<Name> = Name extends 'window' ? undefined : never;
 
-/** One limit, as given to `@RateLimit`, `policies` and `global`. */
-export type RateLimitRule = SourceOptions & SharedOptions<ExecutionContext> & ((OwnLimit & FromEnvironment<AlgorithmOptions>) | (ManyLimits & LimitDefaults));
+type CommonOptions = SourceOptions & SharedOptions<ExecutionContext>;
+type RuleWithLimits = CommonOptions & ManyLimits & LimitDefaults;
+type RuleWithMax = CommonOptions & OwnLimit & FromEnvironment<AlgorithmOptions>;
+
+/** A rule, as given to `@RateLimit`, `policies` and `global`. */
+export type RateLimitRule = RuleWithLimits | RuleWithMax;
 
 /** The options that TypeScript widens to `string` in a variable or a JSON file. */
 type Choice = 'algorithm' | 'period' | 'count' | 'whenRedisFails';
@@ -75,14 +89,15 @@ type Choice = 'algorithm' | 'period' | 'count' | 'whenRedisFails';
  * A rule from a variable or a JSON file, whose choices only the boot can check. A rule written in
  * place cannot pass for one if it makes a choice or has `burst`, since this type lacks them.
  */
-export type WidenedRule = Omit<RateLimitRule, Choice | 'burst'>;
+export type WidenedRule =
+  Omit<RuleWithLimits, Choice | 'burst'> | Omit<RuleWithMax, Choice | 'burst'>;
 
 type Loose<Rule> = {
   [Name in keyof Rule]: Name extends Choice ? Rule[Name] | (string & {}) : Rule[Name];
 };
 
-/** What `@RateLimit` infers a rule as, before `Exactly` checks its choices. */
-export type LooseRule = Loose<RateLimitRule>;
+/** `@RateLimit` infers a rule as this type, and `Exactly` then checks it. */
+export type LooseRule = Partial<Loose<RateLimitRule>>;
 
 /** Takes on trust the choices whose value the compiler no longer knows. */
 type Trusting<Rule> = {
@@ -93,20 +108,52 @@ type Trusting<Rule> = {
     : Rule[Name];
 };
 
+type Flatten<Source> = Source extends readonly (infer Item)[] ? Item : Source;
 type Unknown<Rule> = Exclude<keyof Rule, keyof RateLimitRule>;
+
+/** Gives a message for each mistake in a limit that is written in place. */
+type MistakesInLimit<Limit> = Limit extends string | Reader<unknown>
+  ? never
+  : | `There is no option ${Exclude<keyof Limit, keyof PlanLimit> & string} in a limit.`
+    | (Limit extends { window: Duration; period: string | object }
+        ? 'Give window or period, not both.'
+        : never)
+    | (Limit extends { period: infer Unit extends string } ? WrongChoice<Unit, PeriodUnit> : never)
+    | (Limit extends { algorithm: infer Name extends string }
+        ? WrongChoice<Name, Algorithm>
+        : never);
+
+type WrongChoice<Given extends string, Known> = string extends Given
+  ? never
+  : `There is no choice ${Exclude<Given, Known>}.`;
+
+/** Gives a message for each mistake that is deeper than the names of a rule's options. */
+type Mistakes<Rule> =
+  | (Rule extends { limits: infer Limits } ? MistakesInLimit<Flatten<Limits>> : never)
+  | (Rule extends { match: object } ? 'match belongs to a global rule.' : never);
+
+/** The kind of rule that the author meant, so that an error speaks of that kind alone. */
+type Meant<Rule> = Rule extends { limits: unknown } ? RuleWithLimits : RuleWithMax;
 
 /** `Rule` in the result lets it be inferred, and the rest lets an editor offer more options. */
 type Checked<Rule> = Rule extends string
   ? Rule
-  : [Trusting<Rule>, Unknown<Rule>] extends [RateLimitRule, never]
-    ? Rule | LooseRule
-    : | string
-      | (RateLimitRule & { [Name in Unknown<Rule>]?: { error: 'There is no such option.' } });
+  : [Mistakes<Rule>] extends [never]
+    ? [Trusting<Rule>, Unknown<Rule>] extends [RateLimitRule, never]
+      ? Rule | LooseRule
+      : string | (Meant<Rule> & { [Name in Unknown<Rule>]?: { error: 'There is no such option.' } })
+    : string | (LooseRule & { error: Mistakes<Rule> });
 
-/** The arguments of `@RateLimit`. Inference alone would let a misspelt option through. */
-export type Exactly<Rules> = { [Index in keyof Rules]: Checked<Rules[Index]> };
+/**
+ * The arguments of `@RateLimit`. Inference alone would let a misspelt option through.
+ * A rule is still as wide as `LooseRule` while the compiler types the functions in it.
+ */
+export type Exactly<Rules> = {
+  [Index in keyof Rules]: string | LooseRule extends Rules[Index]
+    ? Rules[Index]
+    : Checked<Rules[Index]>;
+};
 
-type Flatten<Source> = Source extends readonly (infer Item)[] ? Item : Source;
 type ReadersOf<Rule> = Rule extends object
   ? Extract<
       Flatten<Rule[keyof Rule & ('key' | 'max' | 'cost' | 'skip' | 'limits')]>,
