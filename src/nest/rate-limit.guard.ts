@@ -60,15 +60,12 @@ export class RateLimitGuard implements CanActivate, OnModuleInit {
     // The guard may be bound both globally and to the class.
     if (!runtime || !plan?.guarded || callOf(context)?.context === context) return true;
     const call = new Call(runtime, plan, context);
-    const isHttp = call.transport.kind === 'http';
     call.transport.keep(context, call);
-    if (plan.followsCall || (plan.mayTakeSlots && !isHttp)) {
-      const outcome = call.follow();
-      if (!isHttp) call.releaseGuardHold = outcome.holdUntilHangUp();
-    }
+    if (plan.followsCall) call.follow();
     // A hybrid app's microservices have global guards of their own, which cannot be counted here.
-    const isGuarded = plan.needsLastGuard && (call.transport.needsOwnEnhancers || runtime.isGuarded(plan.site));
-    if (isGuarded || call.releaseGuardHold) watchVerdict(call);
+    const isGuarded =
+      plan.needsLastGuard && (call.transport.needsOwnEnhancers || runtime.isGuarded(plan.site));
+    if (isGuarded || call.releaseFirstHold) watchVerdict(call);
     return isGuarded ? decideAheadOfGuards(call).then(pass) : decideUpTo(call, Stage.beforeGuards);
   }
 }

@@ -40,7 +40,7 @@ export async function decide(
 function followAnswer(call: Call, outcome: Outcome, next: CallHandler): Observable<unknown> {
   const { worksInInterceptor } = call.plan;
   const release = worksInInterceptor ? outcome.hold() : outcome.holdUntilHangUp();
-  call.releaseGuardHold?.();
+  call.releaseFirstHold?.();
   return next.handle().pipe(
     tap({
       next: (value) => (worksInInterceptor ? outcome.noteResult(value) : outcome.noteAnswer(value)),
@@ -72,16 +72,15 @@ export class RateLimitInterceptor implements NestInterceptor {
   enter(call: Call, args: unknown[], method: () => unknown): unknown {
     call.args = args;
     const rules = call.takeRules(Stage.afterPipes);
-    const admit = (): Promise<void> | undefined => (rules.length > 0 ? decide(call, rules) : undefined);
     const work = (): unknown => {
       for (const index of call.plan.decisionParameters) args[index] = call.decision;
       return method();
     };
-    const { followsCall, mayTakeSlots } = call.plan;
-    if (call.outcome || followsCall || (mayTakeSlots && rules.length > 0)) {
-      return followWork(call, admit, work);
+    if (call.outcome || call.plan.followsCall) {
+      return followWork(call, work, rules.length > 0 ? () => decide(call, rules) : undefined);
     }
-    const admitted = admit();
-    return admitted ? admitted.then(work) : work();
+    if (rules.length === 0) return work();
+    // Limits that come with the call may have given it a slot, and then its end matters after all.
+    return decide(call, rules).then(() => (call.outcome ? followWork(call, work) : work()));
   }
 }

@@ -59,8 +59,8 @@ export class Call implements CallContext {
   interceptor: EntryListener | undefined = undefined;
   /** The rules of the first stage that turned out to need what a guard sets. */
   postponed: BoundRule[] | undefined = undefined;
-  /** Outside HTTP, this ends the hold that keeps the call alive until the interceptor takes over. */
-  releaseGuardHold: (() => void) | undefined = undefined;
+  /** Outside HTTP, the first hold keeps a call alive until the interceptor or the entry takes over. */
+  releaseFirstHold: (() => void) | undefined = undefined;
   /** What the client address has paid while the guards of an upload run. */
   deposit: Decision | undefined = undefined;
   /** The limits for which the call was given slots. */
@@ -134,7 +134,8 @@ export class Call implements CallContext {
   /** Starts to watch how the call ends, unless that has begun. */
   follow(): Outcome {
     if (this.outcome) return this.outcome;
-    return (this.outcome = this.transport.kind === 'http' ? this.followResponse() : this.followCaller());
+    return (this.outcome =
+      this.transport.kind === 'http' ? this.followResponse() : this.followCaller());
   }
 
   /** Calls `listener` when the HTTP response has ended. `whole` is false after a hang-up. */
@@ -174,6 +175,7 @@ export class Call implements CallContext {
     const outcome = new Outcome(this.plan.rules, this.app, stopListening);
     if (signal?.aborted) hangUp();
     else signal?.addEventListener('abort', hangUp);
+    this.releaseFirstHold = outcome.holdUntilHangUp();
     return outcome;
   }
 }

@@ -21,7 +21,7 @@ export function watchVerdict(call: Call): void {
       if (error instanceof RateLimitException) call.postponed = undefined;
       await chargePostponed(call);
     } finally {
-      call.releaseGuardHold?.();
+      call.releaseFirstHold?.();
     }
   });
 }

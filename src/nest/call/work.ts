@@ -26,16 +26,16 @@ async function retakeSlots(call: Call): Promise<void> {
 /** Runs `admit` and then the method, and keeps the call alive for as long as its work lasts. */
 export async function followWork(
   call: Call,
-  admit: () => Promise<void> | undefined,
   work: () => unknown,
+  admit?: () => Promise<void>,
 ): Promise<unknown> {
   const outcome = call.follow();
   const release = outcome.hold();
-  call.releaseGuardHold?.();
+  call.releaseFirstHold?.();
   outcome.noteAttempt();
   try {
     if (outcome.hasSettled) await retakeSlots(call);
-    await admit();
+    if (admit) await admit();
     // A gRPC handler that is given a stream may return long before that stream ends.
     const closed = call.transport.closeSignal?.(call.context);
     if (closed && !closed.aborted) closed.addEventListener('abort', outcome.hold());

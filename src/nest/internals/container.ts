@@ -55,7 +55,10 @@ function watchFactory(wrapper: InstanceWrapper, listener: (instance: unknown) =>
 }
 
 /** Tells `listener` of each instance of a factory or value provider, now and in every later scope. */
-export function watchForeignInstances(modules: Modules, listener: (instance: unknown) => void): void {
+export function watchForeignInstances(
+  modules: Modules,
+  listener: (instance: unknown) => void,
+): void {
   for (const wrapper of wrappersOf(modules)) {
     if (wrapper.isAlias || isConstructed(wrapper)) continue;
     if (wrapper.metatype) watchFactory(wrapper, listener);
@@ -122,7 +125,9 @@ export function checkContainer(modules: ModulesContainer, token: Type): void {
   requireMethods('InstanceWrapper', wrappers[0], 'metatype', ...methods);
   requireInternal(Array.isArray(wrappers[0]!.inject), 'InstanceWrapper.inject');
   requireInternal(
-    wrappers.some((wrapper) => wrapper.getInstanceByContextId(STATIC_CONTEXT).donePromise),
+    wrappers.some(
+      (wrapper) => wrapper.getInstanceByContextId(STATIC_CONTEXT).donePromise !== undefined,
+    ),
     'InstancePerContext.donePromise',
   );
 }

@@ -4,8 +4,6 @@ import type { BoundRule, ParsedRule } from './parsed-rule.js';
 import type { Site } from './site.js';
 import { Stage } from './sources.js';
 
-export type { BoundRule };
-
 /** A plan is all that is worked out at boot about the calls of one method. */
 export class Plan {
   readonly rules: readonly BoundRule[];
@@ -66,7 +64,6 @@ export class Plan {
     return (
       this.stages[Stage.afterGuards]!.length > 0 ||
       this.followsCall ||
-      this.mayTakeSlots ||
       this.mayPostpone ||
       this.uploadStages !== undefined
     );
