@@ -1,5 +1,5 @@
 import { formatDuration } from '../core/input/duration.js';
-import { CalendarWindow, type PeriodUnit } from '../core/model/calendar.js';
+import type { PeriodUnit } from '../core/model/calendar.js';
 import type { Rule } from '../core/model/rule.js';
 import type { Algorithm } from '../core/model/settings.js';
 import type { Window } from '../core/model/window.js';
@@ -56,14 +56,9 @@ function subjectOf({ part, label }: Source): string {
 }
 
 function spanOf(window: Window): DocumentedSpan {
-  const textOf = (time: number): string => new Date(time).toISOString();
-  if (window instanceof CalendarWindow) {
-    const { unit, timeZone, anchor } = window;
-    return { period: unit, timeZone, ...(anchor !== undefined && { anchor: textOf(anchor) }) };
-  }
   if (!window.isCalendar) return { window: window.ms / 1000 };
-  const { start, end } = window.periodAt(0);
-  return { period: { start: textOf(start), end: textOf(end) } };
+  // JSON writes each date as ISO 8601 text, and drops an anchor that is undefined.
+  return JSON.parse(JSON.stringify(window.toOptions())) as DocumentedSpan;
 }
 
 function documentLimit(

@@ -132,7 +132,9 @@ export class ClaimReader {
   ): MaybePromise<ResolvedLimit[]> {
     const found = rules.map((bound) => this.readRule(bound, call, postponed !== undefined));
     if (!found.some(isThenable)) return collect(rules, found as RuleClaims[], postponed);
-    return Promise.all(found).then((all) => collect(rules, all, postponed));
+    return Promise.all(found.map((claims) => Promise.resolve(claims))).then((all) =>
+      collect(rules, all, postponed),
+    );
   }
 
   /** Rejects rather than throws, so that no other rule's promise is left without a handler. */
