@@ -1,1 +1,0 @@
-export type { RedisSource } from './source.js';
