@@ -42,10 +42,9 @@ export class Administration {
       key,
       quota: rule.quota(max, cost ?? traits.cost ?? 1),
     });
-    if (traits.dynamic) {
-      const claims = (await this.lastLimits(rule, key)) ?? [claimOf(traits.max ?? Infinity)];
-      return limiter.peek(cost === undefined ? claims : claims.map((each) => costing(each, cost)));
-    }
+    const last = traits.dynamic ? await this.lastLimits(rule, key) : undefined;
+    if (last) return limiter.peek(cost === undefined ? last : last.map((each) => costing(each, cost)));
+    if (rule.settings.hasLimits) return limiter.peek([claimOf(traits.max ?? Infinity)]);
     const known =
       overrides.maxFor(rule.budget.name, key) ??
       (traits.undeclared ? undefined : traits.max) ??
@@ -70,7 +69,7 @@ export class Administration {
   /** The block is listed on every instance. A rule with one counter also holds it in that counter. */
   async block(rule: Rule, key: string, ms: number): Promise<void> {
     const { name } = rule.budget;
-    const counters = rule.traits.dynamic ? [] : this.ownCounter(rule, key);
+    const counters = rule.settings.hasLimits ? [] : this.ownCounter(rule, key);
     await Promise.all([
       this.change(counters, { verb: 'block', ms }),
       this.writeBlock(name, key, ms),

@@ -49,6 +49,8 @@ export interface Declaration {
 interface Variant {
   readonly snapshot: RawSettings;
   readonly fieldCount: number;
+  readonly hasKey: boolean;
+  readonly hasIp: boolean;
   readonly hasMax: boolean;
   readonly hasCost: boolean;
   readonly hasLimits: boolean;
@@ -73,6 +75,8 @@ export class RuleName {
     for (const variant of this.variants) {
       if (
         variant.fieldCount === fieldCount &&
+        variant.hasKey === 'key' in options &&
+        variant.hasIp === 'ip' in options &&
         variant.hasMax === (options.max !== undefined) &&
         variant.hasCost === 'cost' in options &&
         variant.hasLimits === 'limits' in options &&
@@ -85,6 +89,8 @@ export class RuleName {
     const variant = {
       snapshot: snapshotOf(rawSettingsOf(options)),
       fieldCount,
+      hasKey: 'key' in options,
+      hasIp: 'ip' in options,
       hasMax: options.max !== undefined,
       hasCost: 'cost' in options,
       hasLimits: 'limits' in options,
@@ -94,17 +100,20 @@ export class RuleName {
     return rule;
   }
 
-  /** Calls give this undeclared name different allowances, so from now on it brings no `max`. */
+  /** Calls give this undeclared name different values for `max`, so from now on it brings none. */
   forgetMax(): void {
-    const { budget, settings, traits } = this.first;
-    if (this.declared || traits.max === undefined) return;
-    this.first = new Rule(budget, settings, { ...traits, max: undefined });
-    this.variants = [];
+    if (!this.declared && this.first.traits.max !== undefined) this.revise({ max: undefined });
   }
 
   /** Follows the declaration of another process. Calls are then checked against it anew. */
   adopt(format: PublishedFormat): void {
     this.keys.adopt(format);
+    this.variants = [];
+  }
+
+  private revise(changes: Partial<RuleTraits>): void {
+    const { budget, settings, traits } = this.first;
+    this.first = new Rule(budget, settings, { ...traits, ...changes });
     this.variants = [];
   }
 
@@ -121,15 +130,19 @@ export class RuleName {
     if (comparable) checkShape(name, first.settings, settings);
     keys.admit(settings);
     const sameWindow = !window.isCalendar || window === settings.window;
-    if (!inherits && (!sameWindow || settings.burst !== first.settings.burst)) this.forgetMax();
+    const isAlike = comparable && sameWindow && settings.burst === first.settings.burst;
+    // Each caller has its own calendar, burst or limits, so only the index knows those of a key.
+    if (!inherits && !isAlike && !first.traits.dynamic) this.revise({ dynamic: true });
     const budget =
       comparable && sameWindow ? first.budget : new Budget(name, settings, { folds: keys.folds });
-    return new Rule(budget, settings, traitsOf(options, settings, inherits ? first : undefined));
+    const traits = traitsOf(options, settings, inherits ? first : undefined);
+    const dynamic = traits.dynamic || this.first.traits.dynamic;
+    return new Rule(budget, settings, { ...traits, dynamic });
   }
 }
 
 /** Whether the options describe a limit without the help of a known name. */
-function isComplete(options: LimitOptions): boolean {
+export function isComplete(options: LimitOptions): boolean {
   const { max, window, period, algorithm } = options;
   return (
     'limits' in options || (max !== undefined && (window ?? period ?? algorithm) !== undefined)
@@ -146,7 +159,7 @@ function traitsOf(options: LimitOptions, settings: Settings, base: Rule | undefi
     provisional: settings.count !== 'all',
     undeclared: base ? base.traits.undeclared : true,
     // The counter of a billing period is named by its start, which only the call knows.
-    dynamic: settings.hasLimits || typeof options.period === 'object' || !!base?.traits.dynamic,
+    dynamic: settings.hasLimits || typeof options.period === 'object',
   };
 }
 

@@ -1,3 +1,4 @@
+import { setTimeout } from 'node:timers';
 import { LRUCache } from 'lru-cache';
 import { Budget } from '../model/budget.js';
 import { type Claim, isUnlimited } from '../model/claim.js';
@@ -10,11 +11,15 @@ export const MAX_LISTS_PER_KEY = 16;
 const MAX_NAMES_PER_KEY = 32;
 /** With Redis, a key that this process has forgotten only costs one more write. */
 const KEYS_REMEMBERED = 50_000;
+/** A key with a list of its own takes about as much heap as this many keys that share theirs. */
+const WEIGHT_OF_OWN_LIST = 8;
 const SHARED_LISTS = 1000;
 const SLACK_MS = 10_000;
 /** Another instance may have written other limits since, so even a long entry is renewed. */
 const RENEW_AT_LEAST_EVERY_MS = 300_000;
 const RETRY_MS = 1000;
+const SWEEP_MS = 1000;
+const KEYS_PER_SWEEP = 50_000;
 
 /** Keeps each key's index where every instance finds it. Both methods reject if it is out of reach. */
 export interface LimitIndexStore {
@@ -49,6 +54,7 @@ interface Entry {
   /** Only without a store does the process keep the lists that came before. */
   earlier: readonly List[] | undefined;
   renewAt: number;
+  expiresAt: number;
 }
 
 function storedLimitOf({ budget, max, cost, rule }: Quota): StoredLimit {
@@ -68,6 +74,10 @@ function claimsIn(text: string, name: string, key: string, rule: Rule | undefine
     const cost = rule?.traits.cost === undefined ? 1 : stored.cost;
     return { key, quota: new Rule(budget, settings, traits).quota(stored.max ?? Infinity, cost) };
   });
+}
+
+function numbersOf(quotas: readonly Quota[]): number[] {
+  return quotas.flatMap(({ rule, max }) => [rule.serial, max]);
 }
 
 function isSameList(
@@ -111,6 +121,7 @@ export class LimitIndex {
   private readonly entries: LRUCache<string, Entry[]>;
   private readonly lists = new LRUCache<string, List>({ max: SHARED_LISTS });
   private readonly writes = new Set<Promise<void>>();
+  private sweepIsDue = false;
 
   /** Without a `store`, the entries in this process are the index. */
   constructor(
@@ -119,7 +130,7 @@ export class LimitIndex {
     maxMemoryKeys: number,
   ) {
     const maxSize = store ? Math.min(KEYS_REMEMBERED, maxMemoryKeys) : maxMemoryKeys;
-    this.entries = new LRUCache({ maxSize, sizeCalculation: () => 1 });
+    this.entries = new LRUCache({ maxSize });
   }
 
   /** Takes note of a decision's claims. It writes in the background, and only what is new or due. */
@@ -133,7 +144,7 @@ export class LimitIndex {
         to++;
       }
       const entry = this.entryOf(name, key);
-      if (entry && isSameList(entry.list, claims, from, to) && !this.isDue(entry)) continue;
+      if (entry && isSameList(entry.list, claims, from, to) && this.clock() < entry.renewAt) continue;
       this.update(name, key, entry, claims.slice(from, to));
     }
   }
@@ -164,10 +175,6 @@ export class LimitIndex {
     await Promise.all(this.writes);
   }
 
-  private isDue({ renewAt }: Entry): boolean {
-    return renewAt !== Infinity && this.clock() >= renewAt;
-  }
-
   private entryOf(name: string, key: string): Entry | undefined {
     const entries = this.entries.get(key);
     if (entries) for (const entry of entries) if (entry.name === name) return entry;
@@ -176,40 +183,66 @@ export class LimitIndex {
 
   private update(name: string, key: string, known: Entry | undefined, claims: Claim[]): void {
     // An unlimited call makes no round trip, unless it ends a limited plan of this key.
-    if (!known && claims.every(isUnlimited)) return;
+    const unlimited = claims.every(isUnlimited);
+    if (unlimited && !known) return;
     const quotas = claims.map(({ quota }) => quota);
-    const [now, list] = [this.clock(), this.listOf(quotas)];
-    const entry = known ?? { name, list, earlier: undefined, renewAt: 0 };
-    if (!known) {
-      this.entries.set(key, [entry, ...(this.entries.get(key) ?? [])].slice(0, MAX_NAMES_PER_KEY));
-    }
+    const [now, isNewList] = [this.clock(), !this.lists.has(numbersOf(quotas).join())];
+    const list = this.listOf(quotas);
+    const entry = known ?? this.add(name, key, list, isNewList);
     const previous = entry.list;
     entry.list = list;
     if (previous.text === list.text && now < entry.renewAt) return;
-    if (!this.store) {
-      entry.renewAt = Infinity;
-      if (previous.id === list.id) return;
+    const { expiresAt, renewAt } = scheduleOf(quotas, now);
+    entry.renewAt = unlimited ? Infinity : renewAt;
+    entry.expiresAt = Math.max(entry.expiresAt, expiresAt);
+    if (this.store) {
+      const write = this.store
+        .write(name, key, list.id, list.text, expiresAt - now)
+        .catch(() => void (entry.renewAt = this.clock() + RETRY_MS))
+        .finally(() => this.writes.delete(write));
+      this.writes.add(write);
+    } else if (previous.id !== list.id) {
       const earlier = [previous, ...(entry.earlier ?? [])].filter(({ id }) => id !== list.id);
       entry.earlier = earlier.slice(0, MAX_LISTS_PER_KEY - 1);
-      return;
     }
-    const { expiresAt, renewAt } = scheduleOf(quotas, now);
-    entry.renewAt = claims.every(isUnlimited) ? Infinity : renewAt;
-    const write = this.store
-      .write(name, key, list.id, list.text, expiresAt - now)
-      .catch(() => void (entry.renewAt = this.clock() + RETRY_MS))
-      .finally(() => this.writes.delete(write));
-    this.writes.add(write);
   }
 
+  private add(name: string, key: string, list: List, isNewList: boolean): Entry {
+    const entry = { name, list, earlier: undefined, renewAt: 0, expiresAt: 0 };
+    const entries = [entry, ...(this.entries.get(key) ?? [])].slice(0, MAX_NAMES_PER_KEY);
+    this.entries.set(key, entries, { size: this.store && isNewList ? WEIGHT_OF_OWN_LIST : 1 });
+    this.sweepSoon();
+    return entry;
+  }
+
+  /** The timer holds the index weakly, so it ends with the app. */
+  private sweepSoon(): void {
+    if (this.sweepIsDue) return;
+    this.sweepIsDue = true;
+    setTimeout(LimitIndex.sweep, SWEEP_MS, new WeakRef(this)).unref();
+  }
+
+  /** Frees the least recently used keys, for as long as they have expired. */
+  private static readonly sweep = (reference: WeakRef<LimitIndex>): void => {
+    const index = reference.deref();
+    if (index === undefined) return;
+    const now = index.clock();
+    for (let freed = 0; freed < KEYS_PER_SWEEP; freed++) {
+      const oldest = index.entries.rvalues().next().value;
+      if (!oldest?.every(({ expiresAt }) => expiresAt <= now)) break;
+      index.entries.pop();
+    }
+    index.sweepIsDue = false;
+    if (index.entries.size > 0) index.sweepSoon();
+  };
+
   private listOf(quotas: readonly Quota[]): List {
-    const numbers = quotas.flatMap(({ rule, max }) => [rule.serial, max]);
-    const cacheKey = numbers.join();
-    let list = this.lists.get(cacheKey);
+    const numbers = numbersOf(quotas);
+    let list = this.lists.get(numbers.join());
     if (list === undefined) {
       const id = quotas.map(({ budget }) => budget.id).join(' ');
       list = { id, text: JSON.stringify(quotas.map(storedLimitOf)), numbers };
-      this.lists.set(cacheKey, list);
+      this.lists.set(numbers.join(), list);
     }
     return list;
   }

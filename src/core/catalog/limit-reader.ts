@@ -4,7 +4,7 @@ import { parseMax, readCost, toMax } from '../input/parse.js';
 import type { Claim } from '../model/claim.js';
 import { buildKey, EVERYONE } from '../model/key.js';
 import type { Rule } from '../model/rule.js';
-import type { Catalog, LimitOptions, RuleName } from './catalog.js';
+import { type Catalog, isComplete, type LimitOptions, type RuleName } from './catalog.js';
 import { claimsOfLimits } from './plan-limits.js';
 
 const SINGLE_VALUE: ReadonlySet<number> = new Set([1]);
@@ -26,6 +26,11 @@ export class LimitReader {
       const key = this.keyOf(named, rule, options);
       return within(`Rate limit "${rule.budget.name}"`, () =>
         claimsOfLimits(rule, options.limits, key, max, cost),
+      );
+    }
+    if (rule.traits.dynamic && !named.declared && !isComplete(options)) {
+      throw new RateLimitConfigError(
+        `Rate limit "${rule.budget.name}" has no one period or burst for all keys. Pass the whole limit.`,
       );
     }
     if (max === undefined) {

@@ -21,7 +21,7 @@ import { ResolvedLimit } from './resolved-limit.js';
 import { countFields, sameLimitSettings, snapshotOf, timeOf } from './same-settings.js';
 
 const MAX_LIMITS = 20;
-const MAX_CACHED_LIMITS = 4000;
+const MAX_CACHED_LIMITS = 2000;
 const RECENT_PLANS = 4;
 
 /** These are the settings that a limit may give, besides `max` and `cost`. */
@@ -47,6 +47,7 @@ type Row = RawSettings & { readonly max?: unknown; readonly cost?: unknown };
 interface ParsedLimit {
   readonly snapshot: RawSettings;
   readonly fieldCount: number;
+  readonly hasMax: boolean;
   readonly hasCost: boolean;
   readonly rule: Rule;
 }
@@ -135,6 +136,7 @@ function parsePlan(rule: Rule, rows: readonly Row[]): ParsedPlan {
     return {
       snapshot: snapshotOf(settingsIn(row)),
       fieldCount: countFields(row),
+      hasMax: isGiven(row.max),
       hasCost,
       rule: new Rule(new Budget(ruleName, settings, { folds, limit }), settings, {
         ...rule.traits,
@@ -149,9 +151,9 @@ function matches(plan: ParsedPlan, rows: readonly Row[]): boolean {
   if (plan.length !== rows.length) return false;
   for (let i = 0; i < rows.length; i++) {
     const row = rows[i]!;
-    const { snapshot, hasCost, fieldCount, rule } = plan[i]!;
+    const { snapshot, hasMax, hasCost, fieldCount, rule } = plan[i]!;
     if (!sameLimitSettings(row, snapshot) || hasCost !== isGiven(row.cost)) return false;
-    if (fieldCount !== countFields(row)) return false;
+    if (hasMax !== isGiven(row.max) || fieldCount !== countFields(row)) return false;
     // Only an unlimited row may lack a window.
     if (!rule.settings.hasWindow && toMax(row.max) !== Infinity) return false;
   }

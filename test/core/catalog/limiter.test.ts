@@ -70,6 +70,22 @@ describe('the arguments of the limiter', () => {
     await expect(limiter.consume({ name: 'n', key: 'a' })).rejects.toThrow(/Pass max/);
   });
 
+  it("never lends one key another's burst", async () => {
+    const limiter = await start();
+    const bucket = { ...minute, algorithm: 'token-bucket' as const };
+    await limiter.consume({ ...bucket, key: 'a', burst: 1000 });
+    await limiter.consume({ ...bucket, key: 'b', burst: 1 });
+    expect((await limiter.peek({ name: 'n', key: 'a' })).remaining).toBe(999);
+    expect((await limiter.peek({ name: 'n', key: 'b' })).allowed).toBe(false);
+    await expect(limiter.consume({ name: 'n', key: 'b', max: 2 })).rejects.toThrow(/whole limit/);
+  });
+
+  it('notices a misspelt option after a like call', async () => {
+    const limiter = await start();
+    await limiter.consume({ ...minute, key: 'a' });
+    await expect(limiter.consume({ ...minute, kye: 'a' } as any)).rejects.toThrow(/mean "key"/);
+  });
+
   it('lets each key of one name have its own calendar', async () => {
     const limiter = await start();
     const resetOf = async (timeZone: string) =>

@@ -1,5 +1,8 @@
+import { execFile } from 'node:child_process';
+import { promisify } from 'node:util';
 import { fromUser } from 'nestjs-ratelimit';
 import { fakeClock, startContext } from '../../support/apps.js';
+import { until } from '../../support/redis.js';
 import { onEveryStore } from '../../support/stores.js';
 
 const target = { name: 'plan', key: 'org' };
@@ -118,6 +121,20 @@ describe('limits that come with a call', () => {
     limits.push({ max: 0, window: '1s' });
     expect((await call(limits)).allowed).toBe(false);
   });
+
+  it('are forgotten once their counters have expired', async () => {
+    const { call, limiter, clock } = await start();
+    await call(minute);
+    expect((await limiter.peek(target)).max).toBe(2);
+    clock.advance(120_000);
+    await until(async () => (await limiter.peek(target)).max === Infinity);
+  });
+
+  it('take a bounded heap, however many plans there are', async () => {
+    const script = new URL('plan-heap.js', import.meta.url).pathname;
+    const { stdout } = await promisify(execFile)(process.execPath, ['--expose-gc', script]);
+    expect(parseInt(stdout, 10)).toBeLessThan(15_000_000);
+  }, 60_000);
 
   it('count two like limits apart', async () => {
     const decision = await (await start()).call([minute, { ...minute, shadow: true }]);
