@@ -30,7 +30,7 @@ export interface RateLimitModuleOptions {
    * it). Omitted: memory. Present but empty: memory with a warning, and no boot in production.
    */
   redis?: RedisSource | null;
-  /** Starts every Redis key. Apps that share a prefix share their budgets. Default `'ratelimit'`. */
+  /** The start of every Redis key. Apps that share a prefix share their budgets. Default `'ratelimit'`. */
   prefix?: string;
   /** Named rules, for `@RateLimit('name')`, `global` and the limiter's methods. */
   policies?: Record<string, RateLimitRule>;
@@ -60,7 +60,7 @@ export interface RateLimitModuleOptions {
   maxMemoryKeys?: number | string;
   /** For tests: the time in milliseconds, for either store. */
   clock?: () => number;
-  /** Told of decisions, outages and changes. What it throws is logged once and ignored. */
+  /** Receives decisions, outages and changes. What it throws is logged once and ignored. */
   onEvent?: RateLimitListener;
   /** `false` admits every call and opens no connection. Rules are still checked at boot. */
   enabled?: boolean | string;
@@ -71,7 +71,7 @@ export interface RateLimitModuleOptions {
 }
 
 export interface ModuleSettings {
-  /** Undefined for memory. */
+  /** It is undefined if the counters are kept in memory. */
   readonly redis: unknown;
   /** `redis` was given, but empty. */
   readonly redisIsUnset: boolean;

@@ -100,14 +100,17 @@ export class ClaimReader {
   }
 
   /**
-   * Gives the limits of postponed rules for a call that a guard has turned away. It never rejects,
-   * since the guard's answer stands: a key that cannot be read is the address, and a cost is 1.
+   * Gives the limits of postponed rules for a call that a guard has turned away. A key that cannot
+   * be read is the address. Bad input from the client rejects, as it would had the guard let the
+   * call through, so that the answer cannot tell a right password from a wrong one.
    */
   async readTurnedAway(rules: readonly BoundRule[], call: CallContext): Promise<ResolvedLimit[]> {
     if (await this.exemptions?.isSure(call, false)) return [];
     const found = rules.map(async (bound) => {
       const values = await this.readWhatExists(bound, call, () => true);
-      return this.tryResolve(bound, values, toUnits(values[COST], 1) ?? 1, call);
+      // A cost that a function cannot tell without the guard counts as 1.
+      if (!bound.parsed.sources[COST]!.part) values[COST] = toUnits(values[COST], 1) ?? 1;
+      return this.resolveWhatExists(bound, values, call);
     });
     return (await Promise.all(found)).flat();
   }
@@ -116,13 +119,14 @@ export class ClaimReader {
    * Gives one unit from the client address, for a rule whose key is in a body that is not parsed
    * yet. What cannot be told without the body is taken at its strictest.
    */
-  async deposit(bound: BoundRule, call: CallContext): Promise<ResolvedLimit | undefined> {
-    if (await this.exemptions?.isSure(call, true)) return undefined;
+  async deposit(bound: BoundRule, call: CallContext): Promise<readonly ResolvedLimit[]> {
+    if (await this.exemptions?.isSure(call, true)) return [];
     const isKnown = (source: Source): boolean =>
       !source.readsBody && !bound.parsed.key.includes(source);
     const values = await this.readWhatExists(bound, call, isKnown);
     values[MAX] ??= 1;
-    return this.tryResolve(bound, values, 1, call)[0];
+    values[COST] = 1;
+    return this.resolveWhatExists(bound, values, call);
   }
 
   private readRules(
@@ -195,19 +199,20 @@ export class ClaimReader {
     return limitsOf(bound, values, key, cost);
   }
 
-  /** Resolves a rule for a call that may lack what the rule needs, and gives nothing if it does. */
-  private tryResolve(
+  /** Resolves a rule for a call that may lack its `max` or `limits`, and gives nothing if it does. */
+  private resolveWhatExists(
     bound: BoundRule,
     values: readonly unknown[],
-    cost: number,
     call: CallContext,
-  ): ResolvedLimit[] {
+  ): MaybePromise<readonly ResolvedLimit[]> {
+    if (values[SKIP] === true || !coversMethod(bound, call)) return [];
     try {
-      if (values[SKIP] === true || !coversMethod(bound, call)) return [];
-      const limits = limitsOf(bound, values, this.keyOf(bound, values, call, false), cost);
-      return limits.filter((limit) => !takesSlot(limit));
-    } catch {
-      return [];
+      const key = this.keyOf(bound, values, call, false);
+      return limitsOf(bound, values, key, readCost(values[COST], 1)).filter(
+        (limit) => !takesSlot(limit),
+      );
+    } catch (error) {
+      return error instanceof BadInputError ? this.fail(bound, error) : [];
     }
   }
 
@@ -239,16 +244,17 @@ export class ClaimReader {
   ): string {
     const address = this.addresses.keyOfCall(call.transport, call.context);
     const method = parsed.site!.label;
+    const missing = source.maker ? `key from ${source.maker}` : source.label;
     if (address === undefined) {
       throw new RateLimitConfigError(
-        `its key (${source.label}) is missing in ${method}, and there is no client address to ` +
+        `its key (${source.maker ?? source.label}) is missing in ${method}, and there is no client address to ` +
           'use instead. Always pass a value, or leave such calls out with skip.',
       );
     }
     if (source.part !== 'ip' && warns) {
       this.reporter.warnOnce(
         `missing key ${parsed.name}`,
-        `Rate limit "${parsed.name}": a call of ${method} had no ${source.label}, so its client ` +
+        `Rate limit "${parsed.name}": a call of ${method} had no ${missing}, so its client ` +
           'address counts instead. If every call should have that key, check how it is read, and ' +
           'set it in middleware or a guard, not later. To leave such calls out, use skip.',
       );
@@ -257,7 +263,7 @@ export class ClaimReader {
   }
 
   /** Rejects with what the caller is to see, except for a shadow rule, which never refuses. */
-  private fail({ parsed }: BoundRule, error: unknown): MaybePromise<RuleClaims> {
+  private fail({ parsed }: BoundRule, error: unknown): MaybePromise<never[]> {
     const { name, settings } = parsed;
     const isBadRule = error instanceof RateLimitConfigError;
     const message = `Rate limit "${name}": ${messageOf(error)}`;

@@ -29,6 +29,8 @@ export const NOT_YET = Symbol('not yet');
 export interface Source {
   /** Names the source in the same way on every instance. Generated rule names contain it. */
   readonly label: string;
+  /** For a function, whose label tells a reader nothing: what messages call it. */
+  readonly maker?: string;
   /** The first stage at which the source can be read. */
   readonly stage: number;
   readonly part?: RequestPart;
@@ -49,6 +51,8 @@ export interface Source {
 type Role = 'value' | 'skip' | 'limits';
 
 const SEGMENT = /^[\p{L}\p{N}_$-]+$/u;
+/** Matches the error of a path that ends early, as `request.res.locals.org.id` may. */
+const PATH_ENDED_EARLY = /^TypeError: Cannot (?:read|destructure) /;
 const MENTIONS_HEADERS = /headers?\b/i;
 const LOOKS_LIKE_SOURCE = new RegExp(
   `^(?:req(?:uest)?\\.)?((${REQUEST_PARTS.join('|')})(\\..+)?)$`,
@@ -60,7 +64,12 @@ export function isThenable(value: unknown): value is PromiseLike<unknown> {
 }
 
 /** Reads a source. `early` means that guards have yet to run, so the value may be `NOT_YET`. */
-export function readSource(source: Source, call: CallContext, addresses: ClientAddresses, early: boolean): unknown {
+export function readSource(
+  source: Source,
+  call: CallContext,
+  addresses: ClientAddresses,
+  early: boolean,
+): unknown {
   return early && source.readEarly ? source.readEarly(call) : source.read(call, addresses);
 }
 
@@ -135,6 +144,7 @@ function functionSource(read: (...args: unknown[]) => unknown, site: Site | unde
   const headers = Array.from({ length: site?.parameters.count ?? 0 }, (_, i) => site!.isHeader(i));
   return {
     label: labelOf('fn', textOf(read)),
+    maker: 'its function',
     stage: Stage.afterPipes,
     secret: headers.includes(true) || MENTIONS_HEADERS.test(textOf(read)),
     read: ({ args }) => read(...args),
@@ -171,7 +181,8 @@ function partSource(expression: string, site: Site | undefined, role: Role): Sou
     follow(transport.read(part, context), path);
   if (part === 'user') {
     // A user without limits of their own gets those of the rule.
-    const readUser = role === 'limits' ? read : (call: CallContext): unknown => userValue(call, path);
+    const readUser =
+      role === 'limits' ? read : (call: CallContext): unknown => userValue(call, path);
     return { ...source, stage: Stage.afterGuards, read: readUser };
   }
   if (part === 'path') return { ...source, read };
@@ -211,8 +222,7 @@ function readRequestEarly(
   const onValue = (value: unknown): unknown =>
     watcher.missed || (!isOptional && (value === undefined || value === null)) ? NOT_YET : value;
   const onError = (error: unknown): unknown => {
-    // A path that ends early, as `request.res.locals.org.id` may, throws a TypeError.
-    if (watcher.missed || (error as Error | undefined)?.name === 'TypeError') return NOT_YET;
+    if (watcher.missed || PATH_ENDED_EARLY.test(String(error))) return NOT_YET;
     throw error;
   };
   try {
@@ -223,27 +233,25 @@ function readRequestEarly(
   }
 }
 
-function readerSource(
-  reader: ContextReader<unknown>,
-  site: Site | undefined,
-  role: Role,
-): Source {
+function readerSource(reader: ContextReader<unknown>, site: Site | undefined, role: Role): Source {
   checkReader(reader);
   const { subject, read } = reader;
   const text = textOf(read);
-  const label = labelOf(subject.kind, text);
+  const [label, maker] = [labelOf(subject.kind, text), makerOf(reader)];
   switch (subject.kind) {
     case 'user':
-      requirePart('user', makerOf(reader), site);
+      requirePart('user', maker, site);
       return {
         label,
+        maker,
         stage: Stage.afterGuards,
         read: ({ transport, context }) => read(transport.read('user', context), context),
       };
     case 'request':
-      requirePart('user', makerOf(reader), site);
+      requirePart('user', maker, site);
       return {
         label,
+        maker,
         stage: Stage.beforeGuards,
         secret: true,
         readsBody: /\bbody\b/.test(text),
@@ -253,6 +261,7 @@ function readerSource(
     case 'provider':
       return {
         label,
+        maker,
         stage: Stage.afterGuards,
         secret: MENTIONS_HEADERS.test(text),
         token: subject.token,
@@ -317,7 +326,11 @@ export function isSource(value: unknown): boolean {
 }
 
 /** Gives undefined if `value` is no source. Without a `site`, only the form is checked. */
-export function parseSource(value: unknown, site: Site | undefined, role: Role = 'value'): Source | undefined {
+export function parseSource(
+  value: unknown,
+  site: Site | undefined,
+  role: Role = 'value',
+): Source | undefined {
   if (!isSource(value)) return undefined;
   if (value instanceof ContextReader) return readerSource(value, site, role);
   if (typeof value === 'function') return functionSource(value as () => unknown, site);

@@ -2,7 +2,11 @@ import { Controller, Get, UnauthorizedException, UseGuards } from '@nestjs/commo
 import { fromRequest, RateLimit } from 'nestjs-ratelimit';
 import { ADAPTERS, startApp, statuses } from '../../support/apps.js';
 
-const ORGS = { a: { id: 'a', max: 2, cost: 1 }, b: { id: 'b', max: 1, cost: 1 }, staff: { id: 's' } };
+const ORGS = {
+  a: { id: 'a', max: 2, cost: 1 },
+  b: { id: 'b', max: 1, cost: 1 },
+  staff: { id: 's' },
+};
 const once = { max: 1, window: '1m' };
 
 describe.each(ADAPTERS)('what a guard sets on the request, on %s', (adapter) => {
@@ -23,7 +27,8 @@ describe.each(ADAPTERS)('what a guard sets on the request, on %s', (adapter) => 
     class Routes {
       @Get()
       @UseGuards(guard)
-      @((...target: [object, string, any]) => decorators.forEach((rules) => RateLimit(...rules)(...target)))
+      @((...target: [object, string, any]) =>
+        decorators.forEach((rules) => RateLimit(...rules)(...target)))
       one() {}
     }
     const app = await startApp({
@@ -69,7 +74,9 @@ describe.each(ADAPTERS)('what a guard sets on the request, on %s', (adapter) => 
   });
 
   it('decides skip', async () => {
-    const { run } = await start([{ ...once, skip: fromRequest((request) => request.org?.id === 's') }]);
+    const { run } = await start([
+      { ...once, skip: fromRequest((request) => request.org?.id === 's') },
+    ]);
     expect(await run('staff', 'staff', 'wrong', 'a', 'staff')).toEqual([200, 200, 401, 429, 200]);
   });
 
@@ -78,9 +85,25 @@ describe.each(ADAPTERS)('what a guard sets on the request, on %s', (adapter) => 
     expect(await run('wrong', 'wrong')).toEqual([401, 401]);
   });
 
+  it.each<any>([
+    [{ key: ['$headers.x-org', '$query.id'] }, 400],
+    [{ key: '$headers.x-org', cost: '$query.pages' }, 400],
+    [{ key: fromRequest((request) => request.query.id.trim()) }, 500],
+  ])('answers bad input alike, whatever the guard says (%#)', async (rule, status) => {
+    const { get } = await start([{ ...rule, ...once }]);
+    const tokens = ['wrong', 'a'];
+    expect(await statuses(2, (i) => get('/?id=1&id=2', { authorization: tokens[i] }))).toEqual([
+      status,
+      status,
+    ]);
+  });
+
   it('keeps the rules of one decorator together, and the others ahead of the guard', async () => {
     const { run, guardRuns } = await start(
-      [{ key: '$headers.x-org', ...once }, { max: 2, window: '1h' }],
+      [
+        { key: '$headers.x-org', ...once },
+        { max: 2, window: '1h' },
+      ],
       [{ max: 4, window: '1d' }],
     );
     expect(await run('a', 'a', 'a', 'b', 'staff')).toEqual([200, 429, 429, 200, 429]);
@@ -95,8 +118,14 @@ describe.each(ADAPTERS)('what a guard sets on the request, on %s', (adapter) => 
   });
 
   it('names the method and the remedy when the key is missing after guards too', async () => {
-    const { run, logs } = await start([{ name: 'org', key: fromRequest((r) => r.tenant?.id), ...once }]);
+    const { run, logs } = await start([
+      { name: 'org', key: fromRequest((r) => r.tenant?.id), ...once },
+    ]);
     expect(await run('a', 'b')).toEqual([200, 429]);
-    expect(logs).toEqual([expect.stringMatching(/"org".*Routes\.one.*middleware or a guard/)]);
+    expect(logs).toEqual([
+      expect.stringMatching(
+        /"org".*Routes\.one had no key from fromRequest.*middleware or a guard/,
+      ),
+    ]);
   });
 });
