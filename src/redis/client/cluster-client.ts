@@ -1,7 +1,7 @@
 import type { Cluster, Redis } from 'ioredis';
 import { RateLimitConfigError } from '../../core/input/errors.js';
 import { type Client, type Command, NotSentError, UNKNOWN_SHARD } from './client.js';
-import { inOneWrite, sendTo } from './server-client.js';
+import { inOneWrite, missingSocket, sendTo } from './server-client.js';
 
 const REDIRECTION = /^(MOVED|ASK|TRYAGAIN) /;
 
@@ -42,6 +42,9 @@ export class ClusterClient implements Client {
   send(command: Command): Promise<unknown> {
     const node = this.masterOf(command);
     if (node === undefined || node.status === 'end') return this.redirect(command);
+    // Nodes connect with their first command, so this is how the boot checks one.
+    const unsupported = missingSocket(node);
+    if (unsupported) return Promise.reject(unsupported);
     return sendTo(node, command).catch((error: Error) => {
       if (!this.everReady.has(node)) throw this.notSent(error);
       if (!REDIRECTION.test(error.message)) throw error;

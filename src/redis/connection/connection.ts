@@ -122,7 +122,8 @@ export class Connection {
       if (this.closed) throw new Error('the limiter is closed');
       this.opening = this.source.open();
     } catch (error) {
-      return queueMicrotask(() => this.failUnsent(error));
+      // The sender of a call does not expect its answer before `send` has returned.
+      return void Promise.resolve().then(() => this.failUnsent(error));
     }
     const client = this.opening;
     const ms = Math.max(CONNECT_MS, this.timeoutMs);

@@ -1,7 +1,7 @@
 import { clearInterval, setInterval } from 'node:timers';
 import { detached } from '../../core/detached.js';
 
-const TICKS_PER_TIMEOUT = 20;
+const TICKS_PER_TIMEOUT = 10;
 
 /** Something that Redis has yet to answer. The watchdog sets both numbers. */
 export interface Watched {
@@ -30,7 +30,8 @@ export class Watchdog {
     // The first tick may come at once, so a call gets at least two.
     call.dueMs = this.elapsedMs + Math.max(ms, 2 * this.tickMs);
     call.position = this.watched.push(call) - 1;
-    this.timer ??= detached(() => setInterval(() => this.tick(), this.tickMs));
+    // Each tick comes up to a millisecond late.
+    this.timer ??= detached(() => setInterval(() => this.tick(), this.tickMs - 1));
   }
 
   /** Gives false if the call is not watched, as after its timeout. */

@@ -1,3 +1,4 @@
+import { nextTick } from 'node:process';
 import { setImmediate } from 'node:timers';
 import { detached } from '../../core/detached.js';
 import type { Claim } from '../../core/model/claim.js';
@@ -59,13 +60,13 @@ export class RedisStore implements RemoteStore {
 
   async flush(): Promise<void> {
     await detached(() => this.shards.resumeProbes());
-    detached(this.sendGathered);
+    this.sendNow();
     await this.shards.drained();
   }
 
   async close(): Promise<void> {
     if (this.closed) return;
-    detached(this.sendGathered);
+    this.sendNow();
     this.closed = true;
     await this.shards.drained();
     this.shards.close();
@@ -97,10 +98,11 @@ export class RedisStore implements RemoteStore {
     batch.add(operation);
     this.operationsThisTurn++;
     for (const { key } of claims) this.lastOnKey.set(key, operation);
-    if (!this.sendIsDue) {
-      this.sendIsDue = true;
-      detached(this.sendAtEndOfTurn);
-    }
+    if (this.sendIsDue) return;
+    this.sendIsDue = true;
+    // While calls come one at a time, there is nothing to gain by waiting for the turn's end.
+    if (shard.recentLoad === 1 && shard.inFlight === 0) nextTick(this.sendNow);
+    else setImmediate(this.sendNow);
   }
 
   /** A batch leaves only when one more operation needs a place, so like calls can join until then. */
@@ -127,7 +129,7 @@ export class RedisStore implements RemoteStore {
     return Math.max(MIN_SPLIT_BATCH, recentLoad / BATCHES_IN_FLIGHT);
   }
 
-  private readonly sendAtEndOfTurn = (): void => void setImmediate(this.sendGathered);
+  private readonly sendNow = (): void => detached(this.sendGathered);
 
   private readonly sendGathered = (): void => {
     const gatherings = [...this.gatherings.values()];

@@ -95,7 +95,7 @@ export class Shards {
     this.byName.set(name, shard);
     // After a failover, a server of a new name takes the slots of one that is down. The listeners
     // are told a moment later, since one of them may be in the middle of asking for this shard.
-    if (this.outages().length > 0) queueMicrotask(() => this.notifyRecovery());
+    if (this.outages().length > 0) void Promise.resolve().then(() => this.notifyRecovery());
     return shard;
   }
 
