@@ -1,9 +1,17 @@
+import { randomUUID } from 'node:crypto';
 import { Controller, Get, Inject, Injectable, Scope } from '@nestjs/common';
 import { REQUEST } from '@nestjs/core';
 import { EventPattern, MessagePattern } from '@nestjs/microservices';
-import { fromProvider, fromRequest, fromUser, RateLimit, RateLimitException } from 'nestjs-ratelimit';
+import {
+  fromProvider,
+  fromRequest,
+  fromUser,
+  RateLimit,
+  RateLimitException,
+} from 'nestjs-ratelimit';
 import { fakeClock, startApp, startContext, statuses } from '../../support/apps.js';
-import { gate, onBothStores } from '../../support/stores.js';
+import { until } from '../../support/redis.js';
+import { gate, onBothStores, onRedis } from '../../support/stores.js';
 
 const once = { max: 1, window: '1m' };
 
@@ -32,14 +40,22 @@ function routes(rule: object) {
 onBothStores((store) => {
   async function start(rule: object, value?: unknown) {
     const clock = fakeClock();
-    const started = await startApp({ ...routes({ name: 'plan', ...rule }), options: { ...store(), clock } });
+    const started = await startApp({
+      ...routes({ name: 'plan', ...rule }),
+      options: { ...store(), clock },
+    });
     const database: Database = Object.assign(started.app.get(Database), { value });
     const run = (count: number) => statuses(count, () => started.get('/'));
     return { ...started, clock, database, run };
   }
 
   it('decides a list that is written in place, all or nothing', async () => {
-    const { run, clock } = await start({ limits: [{ max: 1, window: '1s' }, { max: 2, period: 'day' }] });
+    const { run, clock } = await start({
+      limits: [
+        { max: 1, window: '1s' },
+        { max: 2, period: 'day' },
+      ],
+    });
     expect(await run(3)).toEqual([200, 429, 429]);
     clock.advance(1000);
     expect(await run(1)).toEqual([200]);
@@ -87,7 +103,9 @@ onBothStores((store) => {
   ])('holds and frees the slot of a concurrency limit that is read %s', async (_name, limits) => {
     const { get, run, database } = await start({ limits }, { algorithm: 'concurrency', max: 1 });
     const work = gate();
-    const entered = new Promise<void>((resolve) => (database.work = () => (resolve(), work.pass())));
+    const entered = new Promise<void>(
+      (resolve) => (database.work = () => (resolve(), work.pass())),
+    );
     const first = get('/');
     await entered;
     expect(await run(1)).toEqual([429]);
@@ -97,8 +115,15 @@ onBothStores((store) => {
   });
 
   it("applies the rule's count and finalCost to each limit", async () => {
-    const limits = [{ max: 10, window: '1m' }, { max: 20, period: 'day' }];
-    const { run, limiter, database } = await start({ limits, count: 'successes', finalCost: Number });
+    const limits = [
+      { max: 10, window: '1m' },
+      { max: 20, period: 'day' },
+    ];
+    const { run, limiter, database } = await start({
+      limits,
+      count: 'successes',
+      finalCost: Number,
+    });
     database.work = async () => '7' as any;
     await run(1);
     database.work = () => Promise.reject(new Error('down'));
@@ -131,11 +156,14 @@ onBothStores((store) => {
     [{ ...once, max: stored }, NaN, /max is NaN/],
     [{ ...once, cost: stored }, 0.5, /cost is 0.5/],
     [{ ...once, key: stored }, { id: 1 }, /bad key/],
-  ])('answers bad data with a 500 that names the rule and the field (%#)', async (rule, value, field) => {
-    const { status, body } = await (await start(rule, value)).get('/');
-    expect([status, body.message]).toEqual([500, expect.stringMatching(/^Rate limit "plan": /)]);
-    expect(body.message).toMatch(field);
-  });
+  ])(
+    'answers bad data with a 500 that names the rule and the field (%#)',
+    async (rule, value, field) => {
+      const { status, body } = await (await start(rule, value)).get('/');
+      expect([status, body.message]).toEqual([500, expect.stringMatching(/^Rate limit "plan": /)]);
+      expect(body.message).toMatch(field);
+    },
+  );
 
   it('limits a provider method by its arguments and a provider', async () => {
     @Injectable()
@@ -143,7 +171,9 @@ onBothStores((store) => {
       @RateLimit({ key: '#org.id', limits: '#org.limits' })
       async send(org: object) {}
 
-      @RateLimit({ limits: fromProvider(Database, (_database, _user, context) => context.getArgs()[0]) })
+      @RateLimit({
+        limits: fromProvider(Database, (_database, _user, context) => context.getArgs()[0]),
+      })
       async sendAll(limit: object) {}
     }
     const { app } = await startContext(store(), { providers: [Mailer, Database] });
@@ -155,8 +185,41 @@ onBothStores((store) => {
   });
 });
 
+onRedis((store) => {
+  it('keeps one quota in a fleet, which an instance that never saw it can read and reset', async () => {
+    const thresholds: number[] = [];
+    const onEvent = (event) => event.type === 'threshold' && thresholds.push(event.threshold);
+    const options = { ...store(), prefix: randomUUID(), clock: fakeClock(), onEvent };
+    const startOne = () =>
+      startApp({ ...routes({ name: 'plan', key: 'acme', limits: stored }), options });
+    const [a, b, idle] = [await startOne(), await startOne(), await startOne()];
+    for (const { app } of [a, b]) {
+      app.get(Database).value = [
+        { name: 'rate', max: 100, window: '1m' },
+        { name: 'monthly', max: 10, period: 'month', timeZone: 'Asia/Kolkata', notifyAt: [0.8, 1] },
+      ];
+    }
+    const answers = await Promise.all(Array.from({ length: 30 }, (_, i) => [a, b][i % 2].get('/')));
+    expect(answers.filter(({ status }) => status === 200)).toHaveLength(10);
+    expect(thresholds.sort()).toEqual([0.8, 1]);
+    await Promise.all([a.limiter.flush(), b.limiter.flush()]);
+    const acme = { name: 'plan', key: 'acme' };
+    expect(await idle.limiter.peek(acme)).toMatchObject({
+      name: 'monthly',
+      used: 10,
+      allowed: false,
+    });
+    await idle.limiter.reset(acme);
+    expect((await idle.limiter.peek(acme)).limits.map(({ used }) => used)).not.toContain(10);
+    options.clock.advance(2000);
+    await until(async () => (await a.get('/')).status === 200);
+  });
+});
+
 it("gives a user without limits the rule's own", async () => {
-  const signIn = { canActivate: (context) => !!(context.switchToHttp().getRequest().user = { id: 1 }) };
+  const signIn = {
+    canActivate: (context) => !!(context.switchToHttp().getRequest().user = { id: 1 }),
+  };
   const { get } = await startApp({
     ...routes({ ...once, limits: '$user.plan.limits' }),
     configure: (app) => app.useGlobalGuards(signIn),
@@ -171,10 +234,21 @@ it('reads key, max, cost and skip from a request-scoped provider behind a text t
   }
   const header = (name: string) => fromProvider('TENANT', ({ request }) => request.headers[name]);
   const skip = fromProvider('TENANT', ({ request }) => request.headers.org === 'staff');
-  const { controllers } = routes({ key: header('org'), max: header('max'), cost: header('cost'), skip, window: '1m' });
-  const { get } = await startApp({ controllers, providers: [Database, { provide: 'TENANT', useClass: Tenant }] });
+  const { controllers } = routes({
+    key: header('org'),
+    max: header('max'),
+    cost: header('cost'),
+    skip,
+    window: '1m',
+  });
+  const { get } = await startApp({
+    controllers,
+    providers: [Database, { provide: 'TENANT', useClass: Tenant }],
+  });
   const orgs = ['a', 'a', 'b', 'staff', 'staff'];
-  expect(await statuses(5, (i) => get('/', { org: orgs[i], max: '3', cost: '2' }))).toEqual([200, 429, 200, 200, 200]);
+  expect(await statuses(5, (i) => get('/', { org: orgs[i], max: '3', cost: '2' }))).toEqual([
+    200, 429, 200, 200, 200,
+  ]);
 });
 
 it('keeps the generated names of 0.1.0, and names the new kinds of rule', async () => {
@@ -184,25 +258,38 @@ it('keeps the generated names of 0.1.0, and names the new kinds of rule', async 
     await (await startApp({ ...routes(rule), options: { onEvent } })).get('/');
     return names[0];
   };
-  expect(await nameOf({ ...once, cost: 1, count: 'failures' })).toBe('Routes.one/ip/1m/failures/cost');
-  expect(await nameOf({ ...once, key: ['$path', 'v2'], algorithm: 'fixed-window' })).toBe('Routes.one/path+v2/1m/fixed-window');
+  expect(await nameOf({ ...once, cost: 1, count: 'failures' })).toBe(
+    'Routes.one/ip/1m/failures/cost',
+  );
+  expect(await nameOf({ ...once, key: ['$path', 'v2'], algorithm: 'fixed-window' })).toBe(
+    'Routes.one/path+v2/1m/fixed-window',
+  );
   expect(await nameOf({ ...once, key: 'partner' })).toBe('partner/1m');
   expect(await nameOf({ ...once, key: fromUser(() => 1) })).toBe('Routes.one/user-mQqUZc/1m');
-  expect(await nameOf({ max: 1, period: 'day', count: () => true })).toBe('Routes.one/ip/day/count');
+  expect(await nameOf({ max: 1, period: 'day', count: () => true })).toBe(
+    'Routes.one/ip/day/count',
+  );
   expect(await nameOf({ limits: [once] })).toBe('Routes.one/ip/limits');
 });
 
 describe('the boot stops', () => {
-  it.each(['window', 'burst', 'period', 'timeZone', 'anchor', 'shadow', 'block', 'wait', 'algorithm'])(
-    'for a source as %s, and points to limits',
-    async (option) => {
-      for (const source of [stored, '$user.plan', () => 1]) {
-        await expect(startContext({}, routes({ ...once, [option]: source }))).rejects.toThrow(
-          new RegExp(`Routes.one: ${option} cannot be a source.*limits: fromUser`),
-        );
-      }
-    },
-  );
+  it.each([
+    'window',
+    'burst',
+    'period',
+    'timeZone',
+    'anchor',
+    'shadow',
+    'block',
+    'wait',
+    'algorithm',
+  ])('for a source as %s, and points to limits', async (option) => {
+    for (const source of [stored, '$user.plan', () => 1]) {
+      await expect(startContext({}, routes({ ...once, [option]: source }))).rejects.toThrow(
+        new RegExp(`Routes.one: ${option} cannot be a source.*limits: fromUser`),
+      );
+    }
+  });
 
   it.each<[object, RegExp]>([
     [{ limits: fromProvider(class Plans {}, () => []) }, /Routes\.one: fromProvider needs Plans/],
@@ -221,7 +308,9 @@ describe('the boot stops', () => {
 
   it('for an unknown provider or a bad list in a policy that nothing uses', async () => {
     const unknown = { policies: { plan: { limits: fromProvider('PLANS', () => []) } } };
-    await expect(startContext(unknown)).rejects.toThrow(/Policy "plan": fromProvider needs "PLANS"/);
+    await expect(startContext(unknown)).rejects.toThrow(
+      /Policy "plan": fromProvider needs "PLANS"/,
+    );
     const bad = { policies: { plan: { limits: [{ max: 1 }] } } };
     await expect(startContext(bad)).rejects.toThrow(/Policy "plan": limits\[0\]/);
   });
@@ -233,14 +322,14 @@ describe('a rule on an event handler', () => {
   function boot(onClass: any[], onEvent: any[], onMessage: any[] = []) {
     const limit = (rules: any[]): any => (rules.length > 0 ? RateLimit(...rules) : () => {});
     @Controller()
-    @(limit(onClass))
+    @limit(onClass)
     class Consumer {
       @EventPattern('created')
-      @(limit(onEvent))
+      @limit(onEvent)
       created() {}
 
       @MessagePattern('ask')
-      @(limit(onMessage))
+      @limit(onMessage)
       ask() {}
     }
     return startContext({ policies }, { controllers: [Consumer], providers: [Database] });
@@ -252,7 +341,14 @@ describe('a rule on an event handler', () => {
     [{ algorithm: 'concurrency', max: 1 }],
     ['losing'],
     [{ limits: stored }],
-    [{ limits: [{ ...once, wait: '1s' }, { max: 1, window: '1h' }] }],
+    [
+      {
+        limits: [
+          { ...once, wait: '1s' },
+          { max: 1, window: '1h' },
+        ],
+      },
+    ],
     [{ shadow: true, limits: [{ ...once, shadow: false }] }],
   ])('stops the boot with both remedies (%#)', async (rule) => {
     const remedies = /^Consumer\.created: .*wait: '1m'.*drop: true/;
@@ -267,7 +363,14 @@ describe('a rule on an event handler', () => {
     [{ ...once, max: Infinity }],
     ['dropping'],
     [{ limits: stored, wait: '1s' }],
-    [{ limits: [{ ...once, wait: '1s' }, { max: 1, window: '1h', shadow: true }] }],
+    [
+      {
+        limits: [
+          { ...once, wait: '1s' },
+          { max: 1, window: '1h', shadow: true },
+        ],
+      },
+    ],
   ])('boots if it cannot lose an event unawares (%#)', async (rule) => {
     await expect(boot([], [rule])).resolves.toBeDefined();
     await expect(boot([rule], [])).resolves.toBeDefined();
