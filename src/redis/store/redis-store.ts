@@ -2,7 +2,12 @@ import { nextTick } from 'node:process';
 import { setImmediate } from 'node:timers';
 import { detached } from '../../core/detached.js';
 import type { Claim } from '../../core/model/claim.js';
-import { NOT_RUN, type Partition, type RemoteAnswer, type RemoteStore } from '../../core/model/remote-store.js';
+import {
+  NOT_RUN,
+  type Partition,
+  type RemoteAnswer,
+  type RemoteStore,
+} from '../../core/model/remote-store.js';
 import type { Change, MaybePromise } from '../../core/model/store.js';
 import { Batch } from '../counters/batch.js';
 import { type Caller, canJoin, type Operation } from '../counters/operation.js';
@@ -24,9 +29,9 @@ interface Gathering {
 
 /** Gathers the operations of one event-loop turn into script calls, one partition in each. */
 export class RedisStore implements RemoteStore {
-  private readonly gatherings = new Map<Partition, Gathering>();
+  private gatherings = new Map<Partition, Gathering>();
   /** This turn's last operation on each key value. Joining only that one keeps the order. */
-  private readonly lastOnKey = new Map<string, Operation>();
+  private lastOnKey = new Map<string, Operation>();
   private operationsThisTurn = 0;
   private waitedMs = 0;
   private sendIsDue = false;
@@ -133,8 +138,9 @@ export class RedisStore implements RemoteStore {
 
   private readonly sendGathered = (): void => {
     const gatherings = [...this.gatherings.values()];
-    this.gatherings.clear();
-    this.lastOnKey.clear();
+    // A cleared map that has grown old would keep its entries alive through young collections.
+    this.gatherings = new Map();
+    this.lastOnKey = new Map();
     this.sendIsDue = false;
     this.operationsThisTurn = 0;
     for (const { shard } of gatherings) shard.recentLoad = 0;
