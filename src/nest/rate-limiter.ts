@@ -105,6 +105,9 @@ function chargesOf(claims: readonly Claim[], units: number): Claim[] {
 /** Rate limiting by hand. It shares its budgets with `@RateLimit`, by name. */
 @Injectable()
 export class RateLimiter {
+  /** It is set while a change waits for news from Redis. Later calls follow it, to keep the order. */
+  private pendingChange: Promise<void> | undefined;
+
   constructor(@Inject(Runtime) private readonly runtime: Runtime) {}
 
   /**
@@ -112,22 +115,10 @@ export class RateLimiter {
    * `signal` ends a `wait`, by rejecting with its reason.
    */
   consume(limits: Limit | readonly Limit[], options?: { signal?: AbortSignal }): Promise<Decision> {
-    try {
-      const signal = options?.signal;
-      // Decorators bring their limits resolved, and report the end of each call themselves.
-      if (Array.isArray(limits) && limits.length > 0 && limits.every(isResolved)) {
-        return Promise.resolve(this.decide(limits, signal));
-      }
-      const claims = this.claimsOf(limits);
-      const reservation = this.decideByHand(claims, signal);
-      const checking = this.checkFormats(claims);
-      if (checking === undefined) return Promise.resolve(reservation);
-      return Promise.all([reservation, checking]).then(([made, changed]) =>
-        changed ? this.redoIfKeysChanged(made, limits, signal) : made,
-      );
-    } catch (error) {
-      return Promise.reject(forNest(error));
-    }
+    const signal = options?.signal;
+    return this.pendingChange
+      ? this.pendingChange.then(() => this.spend(limits, signal))
+      : this.spend(limits, signal);
   }
 
   /** For a guard of one's own: consumes, sets the headers, and throws if the call is refused. */
@@ -154,6 +145,7 @@ export class RateLimiter {
 
   /** Tells whether a call would pass, and what is left. Spends nothing. */
   async peek(limit: Limit): Promise<Decision> {
+    if (this.pendingChange) await this.pendingChange;
     try {
       const checking = this.checkFormatsOf(limit);
       const [decision, changed] = await Promise.all([this.read(limit), checking]);
@@ -206,8 +198,30 @@ export class RateLimiter {
 
   /** Resolves when Redis has all that this process owes it. Call it before a host freezes the process. */
   async flush(): Promise<void> {
+    if (this.pendingChange) await this.pendingChange;
     await this.runtime.flush();
     await this.runtime.administration.index.flush();
+  }
+
+  private spend(
+    limits: Limit | readonly Limit[],
+    signal: AbortSignal | undefined,
+  ): Promise<Decision> {
+    try {
+      // Decorators bring their limits resolved, and report the end of each call themselves.
+      if (Array.isArray(limits) && limits.length > 0 && limits.every(isResolved)) {
+        return Promise.resolve(this.decide(limits, signal));
+      }
+      const claims = this.claimsOf(limits);
+      const reservation = this.decideByHand(claims, signal);
+      const checking = this.checkFormats(claims);
+      if (checking === undefined) return Promise.resolve(reservation);
+      return Promise.all([reservation, checking]).then(([made, changed]) =>
+        changed ? this.redoIfKeysChanged(made, limits, signal) : made,
+      );
+    } catch (error) {
+      return Promise.reject(forNest(error));
+    }
   }
 
   private read(limit: Limit): Promise<Decision> {
@@ -297,7 +311,13 @@ export class RateLimiter {
   ): Promise<T> {
     try {
       const checking = this.checkFormatsOf(limits);
-      if (checking) await checking;
+      const refreshing = this.runtime.shared?.overrideStore.refresh();
+      if (checking ?? refreshing) {
+        this.pendingChange ??= Promise.all([checking, refreshing]).then(() => {
+          this.pendingChange = undefined;
+        });
+      }
+      if (this.pendingChange) await this.pendingChange;
       return await work();
     } catch (error) {
       throw forNest(error);

@@ -144,7 +144,8 @@ export class LimitIndex {
         to++;
       }
       const entry = this.entryOf(name, key);
-      if (entry && isSameList(entry.list, claims, from, to) && this.clock() < entry.renewAt) continue;
+      if (entry && isSameList(entry.list, claims, from, to) && this.clock() < entry.renewAt)
+        continue;
       this.update(name, key, entry, claims.slice(from, to));
     }
   }
@@ -176,7 +177,8 @@ export class LimitIndex {
   }
 
   private entryOf(name: string, key: string): Entry | undefined {
-    const entries = this.entries.get(key);
+    // A key counts as used when it is renewed, which spares every other call the reordering.
+    const entries = this.entries.peek(key);
     if (entries) for (const entry of entries) if (entry.name === name) return entry;
     return undefined;
   }
@@ -189,6 +191,7 @@ export class LimitIndex {
     const [now, isNewList] = [this.clock(), !this.lists.has(numbersOf(quotas).join())];
     const list = this.listOf(quotas);
     const entry = known ?? this.add(name, key, list, isNewList);
+    this.entries.get(key);
     const previous = entry.list;
     entry.list = list;
     if (previous.text === list.text && now < entry.renewAt) return;

@@ -8,11 +8,13 @@ describeWithRedis('processes that share a Redis', () => {
   const redis = useRedis();
   let prefix: string;
   beforeEach(() => void (prefix = randomUUID().slice(0, 8)));
-  const boot = (policies = {}) => startContext({ redis: redis.url, prefix, policies, timeout: '5s' });
+  const boot = (policies = {}) =>
+    startContext({ redis: redis.url, prefix, policies, timeout: '5s' });
 
   describe('a worker without the declaration', () => {
     const limit = { name: 'api', max: 5, window: '1h' };
-    const api = (more = {}) => boot({ api: { key: '$headers.x-key', max: 5, window: '1h', ...more } });
+    const api = (more = {}) =>
+      boot({ api: { key: '$headers.x-key', max: 5, window: '1h', ...more } });
 
     it.each([
       ['after', '$headers.x-key'],
@@ -53,6 +55,17 @@ describeWithRedis('processes that share a Redis', () => {
     });
   });
 
+  it('keeps the order of calls while it asks about a new name', async () => {
+    const { limiter } = await boot();
+    const limit = { name: 'new', key: 'a', max: 5, window: '1h' };
+    const [before, , after] = await Promise.all([
+      limiter.consume(limit),
+      limiter.block(limit, '1h'),
+      limiter.consume(limit),
+    ]);
+    expect([before.allowed, after.allowed]).toEqual([true, false]);
+  });
+
   it('warns when two processes declare one name with different keys', async () => {
     await boot({ api: { key: '$headers.x-key', max: 5, window: '1h' } });
     const { logs } = await boot({ api: { key: '#p0', max: 5, window: '1h' } });
@@ -87,7 +100,9 @@ describeWithRedis('processes that share a Redis', () => {
         { name: 'billed', max: 9, used: 3 },
       ]);
       await other.reset(target);
-      expect((await one.peek({ ...target, limits })).limits.map(({ used }) => used)).toEqual([0, 0, 0]);
+      expect((await one.peek({ ...target, limits })).limits.map(({ used }) => used)).toEqual([
+        0, 0, 0,
+      ]);
       expect((await one.peek(earlier)).used).toBe(0);
     });
 
@@ -95,7 +110,8 @@ describeWithRedis('processes that share a Redis', () => {
       const { limiter } = await boot(policies);
       const call = { ...target, limits: [{ max: 100, window: '1m' }] };
       await redis.admin.config('RESETSTAT');
-      for (let i = 0; i < 20; i++) await limiter.consume({ ...call, limits: [{ ...call.limits[0] }] });
+      for (let i = 0; i < 20; i++)
+        await limiter.consume({ ...call, limits: [{ ...call.limits[0] }] });
       await limiter.flush();
       expect(await redis.admin.info('commandstats')).toContain('cmdstat_hset:calls=1,');
       const lifeMs = await redis.admin.pttl(`${prefix}:v1:{org}:plan:limits`);
