@@ -43,7 +43,8 @@ export class Administration {
       quota: rule.quota(max, cost ?? traits.cost ?? 1),
     });
     const last = traits.dynamic ? await this.lastLimits(rule, key) : undefined;
-    if (last) return limiter.peek(cost === undefined ? last : last.map((each) => costing(each, cost)));
+    if (last)
+      return limiter.peek(cost === undefined ? last : last.map((each) => costing(each, cost)));
     if (rule.settings.hasLimits) return limiter.peek([claimOf(traits.max ?? Infinity)]);
     const known =
       overrides.maxFor(rule.budget.name, key) ??
@@ -108,8 +109,8 @@ export class Administration {
     reporter.emit({ type: 'override', name, key, max, forMs });
   }
 
-  /** While the shared index is out of reach, this process's own memory of the key answers. */
-  private async lastLimits(rule: Rule, key: string): Promise<Claim[] | undefined> {
+  /** Gives the limits of the key's last call. While Redis is away, this process's own memory answers. */
+  async lastLimits(rule: Rule, key: string): Promise<Claim[] | undefined> {
     const { name } = rule.budget;
     const lists = await this.index
       .read(name, key, rule)

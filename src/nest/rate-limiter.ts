@@ -133,13 +133,17 @@ export class RateLimiter {
     return decision;
   }
 
-  /** Records units that were already used, even past the limit. */
+  /**
+   * Records units that were already used, even past the limit. A rule with `limits` that is
+   * given none is charged under those of the key's last call.
+   */
   charge(limits: Limit | readonly Limit[], units: number | string): Promise<Decision> {
-    return this.change(limits, () => {
-      const claims = this.claimsOf(limits);
-      const charges = chargesOf(claims, parseUnits('The number of units to charge', units, 0));
+    return this.change(limits, async () => {
+      const used = parseUnits('The number of units to charge', units, 0);
+      const recalling = Array.isArray(limits) ? undefined : this.lastLimitsOf(limits as Limit);
+      const claims = (recalling && (await recalling)) ?? this.claimsOf(limits);
       this.runtime.administration.index.note(claims);
-      return this.runtime.limiter.charge(charges);
+      return this.runtime.limiter.charge(chargesOf(claims, used));
     });
   }
 
@@ -233,6 +237,13 @@ export class RateLimiter {
       key,
       limit.cost === undefined ? undefined : limits.cost(rule, limit),
     );
+  }
+
+  /** Gives undefined at once unless the call only names a rule with `limits`. */
+  private lastLimitsOf(limit: Limit): Promise<Claim[] | undefined> | undefined {
+    if ('limits' in limit || limit.max !== undefined) return undefined;
+    const { rule, key } = this.runtime.limits.locate(limit);
+    return rule.settings.hasLimits ? this.runtime.administration.lastLimits(rule, key) : undefined;
   }
 
   private decide(claims: readonly Claim[], signal?: AbortSignal): MaybePromise<Reservation> {

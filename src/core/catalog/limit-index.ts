@@ -36,6 +36,7 @@ interface StoredLimit {
   /** JSON has no Infinity, so it is null. */
   readonly max: number | null;
   readonly cost: number;
+  readonly weighted: boolean;
   readonly settings: RawSettings;
 }
 
@@ -60,8 +61,16 @@ interface Entry {
 function storedLimitOf({ budget, max, cost, rule }: Quota): StoredLimit {
   const { algorithm, shadow, window } = budget;
   const span = budget.leased ? {} : window.toOptions();
-  const settings = { algorithm, shadow, burst: rule.settings.burst, ...span };
-  return { id: budget.id, name: budget.limitName, max, cost, settings };
+  const { burst, notifyAt } = rule.settings;
+  const settings = { algorithm, shadow, burst, notifyAt, ...span };
+  return {
+    id: budget.id,
+    name: budget.limitName,
+    max,
+    cost,
+    weighted: rule.traits.weighted,
+    settings,
+  };
 }
 
 function claimsIn(text: string, name: string, key: string, rule: Rule | undefined): Claim[] {
@@ -70,7 +79,7 @@ function claimsIn(text: string, name: string, key: string, rule: Rule | undefine
     const settings = parseSettings({ ...stored.settings, whenRedisFails });
     const limit = { name: stored.name, storedAs: '', isNamed: true };
     const budget = new Budget(name, settings, { id: stored.id, limit });
-    const traits = { max: undefined, weighted: false, provisional: false, dynamic: true };
+    const traits = { max: undefined, weighted: stored.weighted, provisional: false, dynamic: true };
     const cost = rule?.traits.cost === undefined ? 1 : stored.cost;
     return { key, quota: new Rule(budget, settings, traits).quota(stored.max ?? Infinity, cost) };
   });

@@ -59,7 +59,17 @@ describe('limits that come with a call', () => {
       const { limiter, call } = await start(store());
       const limits = [minute, { name: 'tokens', max: 100, period: 'month', cost: 1 }];
       await limiter.charge({ ...target, limits }, 250);
-      expect((await call(limits)).limits).toMatchObject([{ used: 0 }, { used: 250, allowed: false }]);
+      expect((await call(limits)).limits).toMatchObject([
+        { used: 0 },
+        { used: 250, allowed: false },
+      ]);
+    });
+
+    it("are charged by the rule's name, under those of the last call", async () => {
+      const { limiter, call } = await start(store());
+      await expect(limiter.charge(target, 5)).rejects.toThrow(/limits gave nothing/);
+      await call([minute, { name: 'tokens', max: 100, period: 'month', cost: 1 }]);
+      expect((await limiter.charge(target, 5)).limits).toMatchObject([{ used: 1 }, { used: 6 }]);
     });
 
     it('follow a billing period whose end moves, and start afresh with the next', async () => {
@@ -82,7 +92,13 @@ describe('limits that come with a call', () => {
   );
 
   it("take the rule's own options as defaults, where they fit", async () => {
-    const own = { algorithm: 'token-bucket', max: 3, burst: 6, window: '1m', timeZone: 'Asia/Tokyo' };
+    const own = {
+      algorithm: 'token-bucket',
+      max: 3,
+      burst: 6,
+      window: '1m',
+      timeZone: 'Asia/Tokyo',
+    };
     const { call } = await start({}, own);
     expect(await call(undefined)).toMatchObject({ name: 'plan', max: 3, remaining: 5 });
     expect(await call({ max: 4 })).toMatchObject({ max: 4, remaining: 4 });
