@@ -37,7 +37,7 @@ describe('ioredis-mock', () => {
 describeWithRedis('Redis', () => {
   const redis = useRedis();
   const WITHOUT_EXPIRY = `
-    local keys, bare = redis.call('KEYS', '*'), {}
+    local keys, bare = redis.call('KEYS', '*}:*'), {}
     for _, key in ipairs(keys) do
       if redis.call('PTTL', key) < 0 then bare[#bare + 1] = key end
     end
