@@ -21,12 +21,11 @@ local BRIEF = '>I6HHHIII'
 local BRIEF_SIZE = struct.size(BRIEF)
 
 local MAX_ENTRIES = 128
--- Up to this `max`, every charge is logged at its own millisecond.
-local EXACT_UP_TO_MAX = 100
--- Above, a charge goes to the end of its cell, on a grid with this many cells to a window.
+-- While a log has at most this many entries, a charge is logged at its own millisecond.
+local EXACT_ENTRIES = 100
+-- In a longer log, a charge goes to the end of its cell, on a grid with this many cells to a window.
+-- A window touches at most one cell more, so merging each cell's entries makes room in a full log.
 local CELLS = 100
--- A window touches at most 101 cells, which leaves room for this many exact entries.
-local EXACT_ENTRIES = 27
 
 local function load(key)
   local members = redis.pcall('ZRANGE', key, '0', '0')
@@ -58,9 +57,12 @@ local function entryOf(member)
   return time, units, 0
 end
 
+-- Printing a number is slow, and most members of a batch have this score.
+local scoreOfNow = string.format(INTEGER, -now)
+
 -- Stores a member in place of `old`, if given. It adds first, since an empty set loses its expiry.
 local function replace(key, old, time, member)
-  call('ZADD', key, string.format(INTEGER, -time), member)
+  call('ZADD', key, time == now and scoreOfNow or string.format(INTEGER, -time), member)
   if old and old ~= member then call('ZREM', key, old) end
   return member
 end
@@ -151,8 +153,7 @@ local function makeWay(counter, claim, time)
   end
   local entries, cellMs = call('ZCARD', counter.key), math.ceil(claim.window / CELLS)
   if entries >= MAX_ENTRIES and counter.units > 0 then rewrite(counter, cellMs, 0) end
-  local isExact = claim.max <= EXACT_UP_TO_MAX or entries < EXACT_ENTRIES
-  return isExact and time or time + -time % cellMs
+  return entries <= EXACT_ENTRIES and time or time + -time % cellMs
 end
 
 -- The id of a charge is the time at which it is logged, which is never before the newest entry.
@@ -165,8 +166,7 @@ local function charge(counter, claim, time, units, held)
     time = counter.time
   else
     -- Every entry but the newest has a unit, so a log with few units is short without being counted.
-    local isShort = used + 1 < (claim.max <= EXACT_UP_TO_MAX and MAX_ENTRIES or EXACT_ENTRIES)
-    if counter.entryChanged or not isShort then time = makeWay(counter, claim, time) end
+    if used >= EXACT_ENTRIES or counter.entryChanged then time = makeWay(counter, claim, time) end
     -- A newest entry that was refunded in full is used again instead of kept.
     if counter.units > 0 then counter.member, counter.units, counter.held = nil, 0, 0 end
   end

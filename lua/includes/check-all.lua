@@ -16,10 +16,10 @@ local function checkAll(claims, calls, now)
     local claim = claims[i]
     local counter, passing = claim.counter, calls
     claim.algorithm.advance(counter, claim, now)
-    if counter.blockedUntil > now or excessOf(counter, claim) ~= 0 then
+    local spare = claim.capacity - counter.used - claim.need
+    if counter.blockedUntil > now or spare <= 0 and excessOf(counter, claim) ~= 0 then
       passing = 0
     elseif calls > 1 then
-      local spare = claim.capacity - counter.used - claim.need
       passing = math.min(calls, 1 + math.floor(spare / claim.cost))
     end
     claim.passing = passing

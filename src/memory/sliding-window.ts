@@ -2,11 +2,13 @@ import type { Quota } from '../core/model/rule.js';
 import { Counter } from './counter.js';
 
 const MAX_ENTRIES = 128;
-/** Up to this `max`, every charge is logged at its own millisecond. */
-const EXACT_UP_TO_MAX = 100;
-const CELLS_PER_WINDOW = 100;
-/** A window touches at most 101 cells of the grid, which leaves room for this many exact entries. */
-const EXACT_ENTRIES = MAX_ENTRIES - (CELLS_PER_WINDOW + 1);
+/** While a log has at most this many entries, a charge is logged at its own millisecond. */
+const EXACT_ENTRIES = 100;
+/**
+ * In a longer log, a charge goes to the end of its cell, on a grid with this many cells to a window.
+ * A window touches at most one cell more, so merging each cell's entries makes room in a full log.
+ */
+const CELLS = 100;
 
 /** An entry is three numbers in a row of the log: its time, its units, and its held units. */
 const UNITS = 1;
@@ -15,7 +17,7 @@ const ENTRY = 3;
 
 /** The end of the grid cell that holds `time`. */
 function cellEnd({ budget }: Quota, time: number): number {
-  const cellMs = Math.ceil(budget.window.ms / CELLS_PER_WINDOW);
+  const cellMs = Math.ceil(budget.window.ms / CELLS);
   return Math.ceil(time / cellMs) * cellMs;
 }
 
@@ -132,7 +134,6 @@ export class SlidingWindow extends Counter {
     const earliest = quota.onGrid ? cellEnd(quota, time) : time;
     if (this.used === 0) return earliest;
     if (earliest <= this.newest) return this.newest;
-    const isExact = quota.max <= EXACT_UP_TO_MAX || this.entries < EXACT_ENTRIES;
-    return isExact ? earliest : cellEnd(quota, time);
+    return this.entries <= EXACT_ENTRIES ? earliest : cellEnd(quota, time);
   }
 }

@@ -14,3 +14,10 @@ it('keeps a key with one hit in 200 bytes of heap, and frees it once it has expi
     expect(freedByExpiry).toBeGreaterThan(held - 5);
   }
 }, 60_000);
+
+it('keeps a full key of 1,000 an hour in 6 kB of heap', async () => {
+  const script = new URL('full-log.js', import.meta.url).pathname;
+  const { stdout } = await promisify(execFile)(process.execPath, ['--expose-gc', script]);
+  expect(Number(stdout)).toBeGreaterThan(2000);
+  expect(Number(stdout)).toBeLessThanOrEqual(6000);
+}, 60_000);

@@ -295,6 +295,16 @@ export function behavesAsAStore(options: () => object) {
     expect((await peek({ ...limit, cost: 100_000 })).retryAfterMs).toBe(HOUR);
   });
 
+  it('frees every unit of a max of 100 at its own millisecond', async () => {
+    const { consume, clock } = await start();
+    const limit = { name: 'calls', key, max: 100, window: '1h' };
+    for (let call = 0; call < 100; call++, clock.advance(7)) await consume(limit);
+    clock.advance(HOUR - 700);
+    for (let call = 0; call < 100; call += 33, clock.advance(33 * 7)) {
+      expect((await consume({ ...limit, cost: 0 })).remaining).toBe(call + 1);
+    }
+  });
+
   it('starts a calendar quota afresh at its boundary, and not before', async () => {
     const { consume, burst, clock } = await start();
     const quota = { name: 'quota', key, max: 2, period: 'month' };

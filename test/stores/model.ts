@@ -1,5 +1,5 @@
 // The documented behaviour as plain lists of charges. It shares no code with the stores.
-// It is exact to the millisecond, as the stores are up to a `max` of 100 and for short logs.
+// It is exact to the millisecond, as the stores are for logs of up to 100 entries.
 
 /** A caller that only running calls keep out is told to retry after this time. */
 const RUNNING_CALL_RETRY_MS = 1000;

@@ -28,7 +28,7 @@ const sometimes = <T>(value: fc.Arbitrary<T>, oneIn: number) =>
 
 export interface Mix {
   algorithms: readonly ModelLimit['algorithm'][];
-  /** What a rule's `max`, `burst` and costs are multiplied by. Above 100 a long log uses its grid. */
+  /** What a rule's `max`, `burst` and costs are multiplied by. */
   scales?: number[];
   /** One key's `max` lies now below and now above 100. */
   crossing?: boolean;

@@ -7,10 +7,10 @@ export type Caller = (answer: RemoteAnswer) => void;
 /** One decision or change. Like calls on one counter join it as further callers. */
 export interface Operation {
   readonly claims: readonly Claim[];
-  /** Undefined for a decision. */
+  /** It is undefined for a decision. */
   readonly change: Change | undefined;
   readonly callers: Caller[];
-  /** The batch that it was first put in. */
+  /** The batch that the operation was first put in. */
   readonly batch: { readonly sealed: boolean };
 }
 
@@ -23,8 +23,9 @@ export function canJoin(
   if (last.batch.sealed || last.change || last.claims.length !== claims.length) return false;
   for (let i = 0; i < claims.length; i++) {
     const { quota, key } = claims[i]!;
-    if (!sameQuota(last.claims[i]!.quota, quota) || quota.cost === 0 || quota.budget.shadow)
-      return false;
+    // One count of admitted calls cannot describe free claims, or shadows that stop fitting early.
+    if (quota.cost === 0 || quota.budget.shadow) return false;
+    if (!sameQuota(last.claims[i]!.quota, quota)) return false;
     if (last.claims[i]!.key !== key || (i > 0 && lastOnKey.get(key) !== last)) return false;
   }
   return !repeatsCounter(claims);

@@ -33,14 +33,19 @@ const MAX_TIME = 2 ** 48;
 
 /** Gives undefined unless the reply is a series of whole numbers. ioredis-mock sends them as text. */
 function numbersOf(data: unknown): number[] | undefined {
-  let numbers: number[];
   if (typeof data === 'string' && data.startsWith(' ')) {
-    numbers = data.trim().split(/ +/).map(Number);
-  } else if (Buffer.isBuffer(data) && data.length % NUMBER_BYTES === 0) {
-    numbers = new Array<number>(data.length / NUMBER_BYTES);
-    for (let i = 0; i < numbers.length; i++) numbers[i] = data.readDoubleLE(i * NUMBER_BYTES);
-  } else return undefined;
-  return numbers.every(Number.isInteger) ? numbers : undefined;
+    const numbers = data.trim().split(/ +/).map(Number);
+    return numbers.every(Number.isInteger) ? numbers : undefined;
+  }
+  if (!Buffer.isBuffer(data) || data.length % NUMBER_BYTES !== 0) return undefined;
+  const view = new DataView(data.buffer, data.byteOffset, data.length);
+  const numbers = new Array<number>(data.length / NUMBER_BYTES);
+  for (let i = 0; i < numbers.length; i++) {
+    const number = view.getFloat64(i * NUMBER_BYTES, true);
+    if (!Number.isInteger(number)) return undefined;
+    numbers[i] = number;
+  }
+  return numbers;
 }
 
 /**
