@@ -1,5 +1,5 @@
 --[[
-  A log of charges with at most 128 entries. The twin is src/memory/sliding-window.ts.
+  A log of charges of bounded length. The twin is src/memory/sliding-window.ts.
 
   A counter is a sorted set with one member for each entry. The score is minus the entry's time,
   since Redis inserts fastest at the front of a small set. The newest member also carries the state
@@ -20,7 +20,8 @@ local FULL = '>I6I6I6I6I6II6I6I6I6'
 local BRIEF = '>I6HHHIII'
 local BRIEF_SIZE = struct.size(BRIEF)
 
-local MAX_ENTRIES = 128
+-- Redis keeps a set compact up to 128 members, and `replace` needs one of them for a moment.
+local MAX_ENTRIES = 127
 -- While a log has at most this many entries, a charge is logged at its own millisecond.
 local EXACT_ENTRIES = 100
 -- In a longer log, a charge goes to the end of its cell, on a grid with this many cells to a window.

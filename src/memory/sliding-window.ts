@@ -1,7 +1,8 @@
 import type { Quota } from '../core/model/rule.js';
 import { Counter } from './counter.js';
 
-const MAX_ENTRIES = 128;
+/** The twin needs this bound to keep its set compact. */
+const MAX_ENTRIES = 127;
 /** While a log has at most this many entries, a charge is logged at its own millisecond. */
 const EXACT_ENTRIES = 100;
 /**

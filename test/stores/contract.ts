@@ -342,24 +342,29 @@ export function behavesAsAStore(options: () => object) {
     expect((await consume(lasting(10))).allowed).toBe(true);
   });
 
-  it.each(RATES)('neither waits for nor forgets an hour that the clock repeats: %s', async (algorithm) => {
-    const { consume, burst, clock } = await start();
-    const limit = limitOf(algorithm, { max: 3 });
-    const locking = { ...limit, name: 'locking', block: '5m' };
-    for (let call = 0; call < 3; call++) {
-      clock.advance(10);
-      expect(await burst(1, [limit, locking])).toBe(1);
-    }
-    const before = [await consume(limit), await consume(locking)];
-    clock.advance(-HOUR);
-    const after = [await consume(limit), await consume(locking)];
-    expect(after.map(({ reason }) => reason)).toEqual(['limit', 'blocked']);
-    expect(after.map((each) => each.retryAfterMs)).toEqual(before.map((each) => each.retryAfterMs));
-    clock.advance(60_000);
-    expect([await burst(4, limit), await burst(1, locking)]).toEqual([3, 0]);
-    clock.advance(4 * 60_000);
-    expect(await burst(1, locking)).toBe(1);
-  });
+  it.each(RATES)(
+    'neither waits for nor forgets an hour that the clock repeats: %s',
+    async (algorithm) => {
+      const { consume, burst, clock } = await start();
+      const limit = limitOf(algorithm, { max: 3 });
+      const locking = { ...limit, name: 'locking', block: '5m' };
+      for (let call = 0; call < 3; call++) {
+        clock.advance(10);
+        expect(await burst(1, [limit, locking])).toBe(1);
+      }
+      const before = [await consume(limit), await consume(locking)];
+      clock.advance(-HOUR);
+      const after = [await consume(limit), await consume(locking)];
+      expect(after.map(({ reason }) => reason)).toEqual(['limit', 'blocked']);
+      expect(after.map((each) => each.retryAfterMs)).toEqual(
+        before.map((each) => each.retryAfterMs),
+      );
+      clock.advance(60_000);
+      expect([await burst(4, limit), await burst(1, locking)]).toEqual([3, 0]);
+      clock.advance(4 * 60_000);
+      expect(await burst(1, locking)).toBe(1);
+    },
+  );
 
   it('keeps a running slot, and frees it at its end, when the clock steps back', async () => {
     const { consume, burst, clock } = await start();
@@ -449,7 +454,7 @@ export function behavesAsRedis(redis: ReturnType<typeof useRedis>, options: () =
       const bad = limitOf(algorithm, { max: 5, window: '36500d' });
       const good = { ...bad, key: 'bob' };
       await consume(bad);
-      const [stored] = await keys();
+      const stored = (await keys()).find((each) => each.includes(algorithm));
       await redis.admin.multi().del(stored).lpush(stored, 'foreign').exec();
       const mixed = [[bad], [bad, good], [good, bad], [good, bad, good]];
       const [decisions, last] = await Promise.all([

@@ -28,7 +28,8 @@ function functionLengths(source: string): number[] {
 }
 
 it('measures a function from its first line to its last', () => {
-  const source = "local function f()\n  if a then return 'end' end -- end\n  for _ in b do end\nend";
+  const source =
+    "local function f()\n  if a then return 'end' end -- end\n  for _ in b do end\nend";
   expect(functionLengths(source)).toEqual([4]);
 });
 
@@ -39,8 +40,12 @@ it.each(paths)(`has no function over ${MAX_LINES} lines in %s`, (path) => {
 
 it('puts into a script only what its verb and algorithms need', () => {
   const holds = (source: string) =>
-    ['ZADD', 'debt', 'applyChange', '.amend('].filter((word) => source.includes(word));
+    ['ZADD', 'counter.debt', 'applyChange', '.amend('].filter((word) => source.includes(word));
   expect(holds(scriptFor('decide', ['s']).source)).toEqual(['ZADD']);
-  expect(holds(scriptFor('change', ['t']).source)).toEqual(['debt', 'applyChange', '.amend(']);
+  expect(holds(scriptFor('change', ['t']).source)).toEqual([
+    'counter.debt',
+    'applyChange',
+    '.amend(',
+  ]);
   expect(scriptFor('decide', ['t', 's'])).toBe(scriptFor('decide', ['s', 't']));
 });
