@@ -3,8 +3,8 @@
 --
 -- KEYS     the counter, and a marker that names the process which took it
 -- ARGV     the counter's kind ('s', 't' or 'f'), and the id of this process
--- Reply    nothing if the counter is gone, taken or unreadable. Otherwise its max and the end of its
---          block, followed by pairs of a time and an amount:
+-- Reply    nothing if the counter is gone or unreadable. Otherwise its max and the end of its block,
+--          followed, unless another process took it, by pairs of a time and an amount:
 --            's'  each entry's time and units, the oldest first
 --            't'  the time of the last change, and the debt then, in units times the window
 --            'f'  the end of the window, and its units
@@ -48,10 +48,15 @@ local function readRecord()
 end
 
 local lifeMs = redis.call('PTTL', counter)
-if lifeMs <= 0 or (redis.call('GET', marker) or process) ~= process then return {} end
-redis.call('SET', marker, process, 'PX', string.format('%.0f', lifeMs))
+if lifeMs <= 0 then return {} end
 
 local reply = kind == 's' and readLog() or readRecord()
+if (redis.call('GET', marker) or process) == process then
+  redis.call('SET', marker, process, 'PX', string.format('%.0f', lifeMs))
+else
+  -- Every process learns of the block, so that none replaces it with another spelling's shorter one.
+  reply = { reply[1], reply[2] }
+end
 for i, number in ipairs(reply) do
   reply[i] = string.format('%.0f', number)
 end
