@@ -113,6 +113,11 @@ export function changeTests(open: OpenTab) {
     await press('Set override');
     await sees('“New max” is');
     await expectInView('#editor-error');
+    await field('Block for').fill('6000');
+    await page.keyboard.press('Enter');
+    await sees('needs a unit');
+    const [input, message] = [await field('Block for').boundingBox(), await page.locator('#editor-error').boundingBox()];
+    expect(input.y + input.height).toBeLessThanOrEqual(message.y);
     await field('New max').fill('3');
     await press('Set override');
     await sees('The override is set.');

@@ -40,6 +40,16 @@ export function healthTests(open: OpenTab) {
     await sees('Blocked', '#standing');
   });
 
+  test('does not call a key blocked while limits are switched off', async () => {
+    const policies = { sms: { key: '$body.phone', max: 1, window: '1h' } };
+    const { url, base } = await startAdmin({ controllers: [], options: { enabled: false, policies } });
+    const { sees, press, lookUp } = await open(url + base);
+    await sees('Switched off', '#health');
+    await lookUp(PHONE, 'sms');
+    await press('Block');
+    await sees('limits are switched off', '#editor-error');
+  });
+
   describeWithRedis('when Redis fails', () => {
     test('warns that a change may still apply, until a frozen Redis is back', async () => {
       const server = await startRedis();

@@ -178,19 +178,20 @@ export function keyTests(open: OpenTab) {
     await sees('10 per month', '#rules');
     await sees('Limits come with each call', '#rules');
     await lookUp('acme', 'plan');
+    await sees('acme', '#editor-title');
     await sees('3 used (30%) · resets Feb 1, 2030, 00:00:00 UTC');
     await sees('41,000 used (82%) · resets Jan 17, 2030, 00:00:00 UTC');
     await field('New max').fill('100,000');
     await press('Set override');
     await sees('The max of monthly is 100,000 until removed');
-    await sees('59,000 of 100,000 left per month');
+    await sees('59,000 of 100,000 left this month');
     await sees('9 of 10 left per 1m');
     await sees('100,000 for monthly', '#overrides');
     await press('Reset');
     await sees('This erases 41,000 used of its quota');
     expect((await limiter.peek(planCall('acme'))).limits[1].used).toBe(41_000);
     await page.keyboard.press('Enter');
-    await sees('100,000 of 100,000 left per month');
+    await sees('100,000 of 100,000 left this month');
     expect(problems).toEqual([]);
   });
 }

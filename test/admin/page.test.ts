@@ -91,6 +91,7 @@ describeWithBrowser('the page', () => {
 
     await page.selectOption('#lookup-rule', 'export');
     await press('Look up');
+    await sees('All callers', '#editor-title');
     await sees('2 of 2', 'dialog');
     await page.getByLabel('New max').fill('5');
     await press('Set override');

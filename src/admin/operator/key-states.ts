@@ -56,7 +56,8 @@ function useOf(status: LimitStatus, { quota }: Claim, overridden: boolean, now: 
     max: finite(max),
     overridden,
     used,
-    remaining: finite(remaining),
+    // A block refuses the key, but takes none of its units.
+    remaining: finite(reason === 'blocked' ? Math.max(0, quota.capacity - used) : remaining),
     resetsAt: window.isCalendar ? window.periodAt(now).end : nextUnitAt,
   };
 }

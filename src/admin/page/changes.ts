@@ -68,6 +68,9 @@ export function block(rows: readonly KeyRow[], end: EndRequest): Change {
             throw new RequestError(error.failure, error.message + done);
           },
         );
+        if (state.allowed && state.block) {
+          throw new RequestError('rejected', 'The block is stored, but limits are switched off.');
+        }
         expiry = state.block;
         names.push(row.name);
       }

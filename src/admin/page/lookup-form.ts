@@ -11,7 +11,7 @@ function field(label: string, name: string, placeholder?: string): Element {
 
 /** Gives one input for each part of the key that a caller brings, and one for the address. */
 function fieldsFor(rule: RuleView | undefined): Content {
-  if (!rule) return field('Key or address', 'key', 'An API key, email, phone, id or IP address');
+  if (!rule) return field('Key or address', 'key', 'API key, email, phone, id or IP');
   const parts = rule.key ?? [{ kind: 'value', label: '' }];
   if (parts.every(({ kind }) => kind === 'fixed')) return [];
   const values = parts.filter(({ kind }) => kind !== 'address');

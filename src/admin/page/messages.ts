@@ -70,5 +70,7 @@ export class MessageArea {
       h('button', { type: 'button', class: 'dismiss', 'aria-label': 'Dismiss' }, '×'),
     );
     restartClickPause();
+    // A message in the dialog takes room from its body, and must not hide the field at fault.
+    document.querySelector('#editor-body :is(input, button):focus')?.scrollIntoView({ block: 'nearest' });
   }
 }

@@ -2,6 +2,8 @@ import { byId } from './dom.js';
 
 /** A finger cannot hover, so a list stays as it is for this long after a touch. */
 const TOUCH_HOLD_MS = 5000;
+/** A pointer or a focus that was left on a list holds it no longer than this. */
+const IDLE_HOLD_MS = 60_000;
 
 export interface Placed<Row> {
   readonly id: string;
@@ -16,6 +18,7 @@ export class SteadyList<Row> {
   private placed: Placed<Row>[] = [];
   private hovered = false;
   private touchedAt = -Infinity;
+  private usedAt = -Infinity;
 
   constructor(
     elementId: string,
@@ -27,6 +30,9 @@ export class SteadyList<Row> {
       else this.hovered = true;
     });
     this.element.addEventListener('pointerleave', () => (this.hovered = false));
+    for (const type of ['pointermove', 'focusin']) {
+      this.element.addEventListener(type, () => (this.usedAt = performance.now()));
+    }
   }
 
   /** While the list is in use, new rows go to its end and no row moves. */
@@ -40,10 +46,8 @@ export class SteadyList<Row> {
   }
 
   private isInUse(): boolean {
-    return (
-      this.hovered ||
-      performance.now() - this.touchedAt < TOUCH_HOLD_MS ||
-      this.element.querySelector(':focus-visible') !== null
-    );
+    const now = performance.now();
+    const attended = this.hovered || this.element.querySelector(':focus-visible') !== null;
+    return (attended && now - this.usedAt < IDLE_HOLD_MS) || now - this.touchedAt < TOUCH_HOLD_MS;
   }
 }

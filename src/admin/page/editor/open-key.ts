@@ -29,6 +29,12 @@ export class OpenKey {
     return this.states.find(({ id }) => id === this.selectedId) ?? this.states[0]!;
   }
 
+  /** A short key is masked whole, so what the operator typed names it better. */
+  get title(): string {
+    const { key } = this.selected;
+    return /^•+$/.test(key) && typeof this.query.key === 'string' ? this.query.key : key;
+  }
+
   select(id: string): void {
     this.selectedId = id;
   }

@@ -25,6 +25,7 @@ function hintFor(rule: RuleView | undefined, limit: string | null): string {
   const hints = [
     'Give a time such as 90m, 36h or 7d, or none to keep it until removed.',
     rule?.dynamic && limit === null && 'This max replaces that of every limit, whatever its window.',
+    rule?.burst && `The bucket refills at the new rate, and still holds ${rule.burst}.`,
     rule?.shadow && 'This is a shadow rule, so no max makes it refuse a call.',
   ];
   return hints.filter(Boolean).join(' ');

@@ -27,11 +27,16 @@ function formatWait(end: number): string {
   return end > now() ? formatSpan(end - now()) : 'a moment';
 }
 
-/** Tells what the enforced rules together would say. */
+/** Tells what the enforced rules together would say, in as many lines whatever that is. */
 export function verdict(states: readonly State[]): Content {
   const refusing = states.filter(({ allowed, shadow }) => !allowed && !shadow);
   const [longest] = refusing.sort((a, b) => retryAtOf(b) - retryAtOf(a));
-  if (!longest) return h('dl', { class: 'figures' }, figure('Next call', 'Allowed', 'good'));
+  if (!longest) {
+    return [
+      h('dl', { class: 'figures' }, figure('Next call', 'Allowed', 'good')),
+      h('p', { class: 'muted' }, 'None of the enforced rules below would refuse a call by this key now.'),
+    ];
+  }
   const retryAt = retryAtOf(longest);
   const when =
     retryAt === Infinity
@@ -88,17 +93,19 @@ function quotaUse({ max, used, resetsAt }: LimitUse): Content {
 }
 
 /** A bucket's `burst` can leave more than `max`, which "9 of 1" would garble. */
-function formatLeft({ max, remaining, window }: LimitUse): string {
+function formatLeft({ max, remaining, window, calendar }: LimitUse): string {
   if (max === null || remaining === null) return 'Unlimited, or not known until its next call';
-  const per = formatWindow(window);
-  return remaining > max
-    ? `${formatNumber(remaining)} left, refilling ${formatNumber(max)} ${per}`
-    : `${formatNumber(remaining)} of ${formatNumber(max)} left ${window === null ? '' : per}`.trim();
+  if (remaining > max) {
+    return `${formatNumber(remaining)} left, refilling ${formatNumber(max)} ${formatWindow(window)}`;
+  }
+  const left = `${formatNumber(remaining)} of ${formatNumber(max)} left`;
+  return window === null ? left : `${left} ${calendar ? 'this' : 'per'} ${window}`;
 }
 
 function limitUse(use: LimitUse, state: KeyState): Element {
   const { limit, calendar, shadow, overridden, resetsAt } = use;
-  const nextUnit = resetsAt !== null && h('small', {}, `Next unit free in ${formatWait(resetsAt)}`);
+  // The line is always there, or the dialog's buttons would move as a busy key's count comes and goes.
+  const note = resetsAt === null ? `${formatNumber(use.used)} used` : `Next unit free in ${formatWait(resetsAt)}`;
   return h(
     'span',
     { class: 'use' },
@@ -106,7 +113,7 @@ function limitUse(use: LimitUse, state: KeyState): Element {
     formatLeft(use),
     overridden && badge('override'),
     shadow && !state.shadow && shadowBadge(),
-    calendar ? quotaUse(use) : nextUnit,
+    calendar ? quotaUse(use) : h('small', {}, note),
   );
 }
 
