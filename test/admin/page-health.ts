@@ -27,6 +27,7 @@ export function healthTests(open: OpenTab) {
     expired = false;
     await sees('In memory', '#health');
     await page.locator('#editor-error').waitFor({ state: 'hidden' });
+    await sees('Your last change was not made.');
     expect((await read('rules')).blocks).toEqual([]);
   });
 
@@ -37,12 +38,16 @@ export function healthTests(open: OpenTab) {
     await lookUp(PHONE, 'sms');
     await press('Block');
     await sees('The change may still apply.');
+    await sees('Check whether your last change applied.');
     await sees('Blocked', '#standing');
   });
 
   test('does not call a key blocked while limits are switched off', async () => {
     const policies = { sms: { key: '$body.phone', max: 1, window: '1h' } };
-    const { url, base } = await startAdmin({ controllers: [], options: { enabled: false, policies } });
+    const { url, base } = await startAdmin({
+      controllers: [],
+      options: { enabled: false, policies },
+    });
     const { sees, press, lookUp } = await open(url + base);
     await sees('Switched off', '#health');
     await lookUp(PHONE, 'sms');

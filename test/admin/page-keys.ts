@@ -16,7 +16,9 @@ export function keyTests(open: OpenTab) {
     await sees(/A shadow rule is a dry run/);
     await page.locator('#refused button').first().click();
     await sees('a block there would stop nothing', '#block');
-    expect(await page.locator('#block-rules label:has(:checked)').allInnerTexts()).toEqual(['search']);
+    expect(await page.locator('#block-rules label:has(:checked)').allInnerTexts()).toEqual([
+      'search',
+    ]);
     await press('Block');
     await sees('It is refused under search until', 'dialog');
     await sees('Blocked', '#standing');
@@ -142,7 +144,8 @@ export function keyTests(open: OpenTab) {
 
   test('keeps rows in place under the pointer', async () => {
     const { url, base, post } = await startAdmin();
-    const refuse = (phone: string, count: number) => statuses(count + 1, () => post('/sms', { phone }));
+    const refuse = (phone: string, count: number) =>
+      statuses(count + 1, () => post('/sms', { phone }));
     await refuse('aaaaaa', 1);
     const { page, sees } = await open(url + base);
     const keys = () => page.locator('#refused code').allInnerTexts();
@@ -167,7 +170,11 @@ export function keyTests(open: OpenTab) {
     expect(await field('Key or address').inputValue()).toBe('');
     await lookUp(PHONE);
     await sees('+1••••42', 'dialog');
-    expect(await Promise.all(labels.map((label) => field(label).inputValue()))).toEqual(['', '', '1h']);
+    expect(await Promise.all(labels.map((label) => field(label).inputValue()))).toEqual([
+      '',
+      '',
+      '1h',
+    ]);
   });
 
   test("shows a quota's use and reset date, raises it alone, and asks before a reset", async () => {
@@ -187,7 +194,7 @@ export function keyTests(open: OpenTab) {
     await sees('59,000 of 100,000 left this month');
     await sees('9 of 10 left per 1m');
     await sees('100,000 for monthly', '#overrides');
-    await press('Reset');
+    await page.locator('#reset-button').dblclick();
     await sees('This erases 41,000 used of its quota');
     expect((await limiter.peek(planCall('acme'))).limits[1].used).toBe(41_000);
     await page.keyboard.press('Enter');

@@ -32,14 +32,24 @@ function closestFirst<T>(items: readonly T[], distanceOf: (item: T) => number): 
   return measured.sort((a, b) => a.distance - b.distance).map(({ item }) => item);
 }
 
-/** Picks the row to start from when the operator named no rule. A refusing rule comes first. */
+function refuses({ allowed, shadow }: KeyState): boolean {
+  return !allowed && !shadow;
+}
+
+/** When the operator names no rule, the first row that passes one of these tests is selected. */
+const PREFERENCES: readonly ((state: KeyState) => boolean)[] = [
+  (state) => state.recorded && refuses(state),
+  ({ recorded, shadow }) => recorded && !shadow,
+  ({ recorded }) => recorded,
+  // Only an address fits a rule that counts by address, while any text fits the other rules.
+  ({ source }) => source === 'ip',
+  ({ shadow }) => !shadow,
+  () => true,
+];
+
 function mostTelling(findings: readonly Finding[]): Finding | undefined {
   const likely = findings.filter(({ guessed, state }) => state.recorded || !guessed);
-  return closestFirst(likely, ({ state: { recorded, allowed, shadow, source } }) => {
-    if (recorded) return shadow ? 2 : Number(allowed);
-    // Only an address fits a rule that counts by address, while any text fits the other rules.
-    return (source === 'ip' ? 3 : 5) + Number(shadow);
-  })[0];
+  return closestFirst(likely, ({ state }) => PREFERENCES.findIndex((holds) => holds(state)))[0];
 }
 
 /** Tells whether a rule with a key of several parts may count this caller. */
@@ -81,9 +91,11 @@ export class KeySearch {
     }
     const rest = findings.filter((finding) => finding !== first);
     const recorded = rest.filter(({ state }) => state.recorded || keep.has(state.id));
-    const shown = recorded.slice(0, MAX_RECORDED_SHOWN);
+    const refusingFirst = closestFirst(recorded, ({ state }) => (refuses(state) ? 0 : 1));
+    const shown = refusingFirst.slice(0, MAX_RECORDED_SHOWN);
     const foundNothing = !caller.origin && !first.state.recorded;
-    const others = [...new Set([...shown, ...unrecorded(first, rest, foundNothing)])].map(({ state }) => state);
+    const all = new Set([...shown, ...unrecorded(first, rest, foundNothing)]);
+    const others = [...all].map(({ state }) => state);
     await this.shownKeys.share([first.state, ...others]);
     return { ...first.state, others, unsearched: unsearched + recorded.length - shown.length };
   }

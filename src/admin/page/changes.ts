@@ -28,12 +28,22 @@ export function sameEnd({ endsAt }: Expiry): EndRequest {
 }
 
 /** `limit` names one of a rule's `limits`, or is null for the whole rule. */
-export function setOverride(subject: Subject, limit: string | null, max: string | number, end: EndRequest): Change {
+export function setOverride(
+  subject: Subject,
+  limit: string | null,
+  max: string | number,
+  end: EndRequest,
+): Change {
   return {
     about: describeSubject({ ...subject, limit }),
     labels: { limit: 'Limit', max: 'New max', for: 'Lasts', until: 'Lasts' },
     async apply() {
-      const { override } = await request('override', { ...targetOf(subject), limit: limit ?? undefined, max, ...end });
+      const { override } = await request('override', {
+        ...targetOf(subject),
+        limit: limit ?? undefined,
+        max,
+        ...end,
+      });
       if (!override) return { text: 'The override was set, and has already ended.' };
       const terms = `The max${limit === null ? '' : ` of ${limit}`} is ${formatNumber(override.max)} ${formatEnd(override)}.`;
       return { text: `The override is set. ${terms}` };
@@ -124,7 +134,11 @@ export class ChangeRunner {
       if (!(error instanceof RequestError)) throw error;
       const doubt = error.failure === 'app-down' ? ' The change may still apply.' : '';
       const told = new RequestError(error.failure, about() + error.message + doubt);
-      audience().area.fail(told, change.labels);
+      const afterwards =
+        error.failure === 'signed-out'
+          ? 'Your last change was not made.'
+          : 'The page is up to date again. Check whether your last change applied.';
+      audience().area.fail(told, change.labels, about() + afterwards);
     } finally {
       this.setBusy(false);
     }

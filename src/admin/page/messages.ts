@@ -1,6 +1,5 @@
 import { type Failure, RequestError } from './client.js';
 import { byId, h, render } from './dom.js';
-import { restartClickPause } from './stray-clicks.js';
 
 /** The label that the operator sees for each field of a request. */
 export type FieldLabels = Readonly<Record<string, string>>;
@@ -16,7 +15,7 @@ function withLabel(message: string, labels: FieldLabels): string {
 export class MessageArea {
   private static readonly all: MessageArea[] = [];
   private undo: (() => unknown) | undefined;
-  private shown: { failure: Failure; at: number } | undefined;
+  private shown: { failure: Failure; at: number; afterwards?: string } | undefined;
 
   /** The page has the elements `<name>-error` and `<name>-done`. */
   constructor(private readonly name: string) {
@@ -36,7 +35,9 @@ export class MessageArea {
     for (const area of MessageArea.all) {
       const { shown } = area;
       if (!shown || shown.at > since || shown.failure === 'rejected') continue;
-      if (storeIsHealthy || shown.failure === 'signed-out') area.clear();
+      if (!storeIsHealthy && shown.failure !== 'signed-out') continue;
+      if (shown.afterwards) area.show('note', shown.afterwards);
+      else area.clear();
     }
   }
 
@@ -54,23 +55,26 @@ export class MessageArea {
     this.show('error', text);
   }
 
-  fail(error: unknown, labels: FieldLabels = {}): void {
+  /** `afterwards` takes the error's place when its cause is over, in case it was not yet read. */
+  fail(error: unknown, labels: FieldLabels = {}, afterwards?: string): void {
     if (!(error instanceof RequestError)) throw error;
     this.show('error', withLabel(error.message, labels));
-    this.shown = { failure: error.failure, at: performance.now() };
+    this.shown = { failure: error.failure, at: performance.now(), afterwards };
   }
 
-  private show(kind: 'error' | 'done', text: string, undo?: () => unknown): void {
+  private show(kind: 'error' | 'done' | 'note', text: string, undo?: () => unknown): void {
     this.clear();
     this.undo = undo;
+    byId(`${this.name}-done`).className = `notice ${kind === 'note' ? 'warning' : 'good'}`;
     render(
-      `${this.name}-${kind}`,
+      `${this.name}-${kind === 'error' ? 'error' : 'done'}`,
       h('span', {}, text),
       undo && h('button', { type: 'button', name: 'undo' }, 'Undo'),
       h('button', { type: 'button', class: 'dismiss', 'aria-label': 'Dismiss' }, '×'),
     );
-    restartClickPause();
     // A message in the dialog takes room from its body, and must not hide the field at fault.
-    document.querySelector('#editor-body :is(input, button):focus')?.scrollIntoView({ block: 'nearest' });
+    document
+      .querySelector('#editor-body :is(input, button):focus')
+      ?.scrollIntoView({ block: 'nearest' });
   }
 }

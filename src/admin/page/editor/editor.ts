@@ -3,7 +3,7 @@ import { type Audience, type Change, type ChangeRunner } from '../changes.js';
 import type { Dashboard } from '../dashboard.js';
 import { byId, render } from '../dom.js';
 import { MessageArea } from '../messages.js';
-import { restartClickPause } from '../stray-clicks.js';
+import { pauseClicks } from '../stray-clicks.js';
 import { formatLimit } from '../views/format.js';
 import { keyNotes, ruleChoices, verdict } from '../views/key-states.js';
 import { isSharedByAll } from '../views/rules.js';
@@ -114,7 +114,7 @@ export class Editor {
     this.startForms(limit);
     if (!this.dialog.open) this.dialog.showModal();
     byId('editor-body').scrollTop = 0;
-    restartClickPause();
+    pauseClicks();
   }
 
   /** Nothing that was typed for one key or rule is left for the next. */

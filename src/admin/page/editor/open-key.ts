@@ -1,6 +1,9 @@
 import type { Dated, KeyRequest, KeyState, Lookup } from '../../api.js';
 import { request, type RequestError } from '../client.js';
 
+/** The app takes no longer list. */
+const MAX_KEPT_ROWS = 100;
+
 /** The key that the dialog shows, with its state under each rule that has it. */
 export class OpenKey {
   /** The rows keep the order in which they first came, so that none moves under a click. */
@@ -42,7 +45,7 @@ export class OpenKey {
   /** Never rejects. An answer that arrives after a newer one is dropped. */
   async refresh(): Promise<void> {
     const turn = ++this.requested;
-    const keep = this.states.map(({ id }) => id);
+    const keep = this.states.slice(0, MAX_KEPT_ROWS).map(({ id }) => id);
     try {
       const lookup = await request('lookup', { ...this.query, keep });
       if (turn > this.shown) this.take(lookup);
