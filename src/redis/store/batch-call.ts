@@ -11,7 +11,7 @@ import { isCrossSlot } from '../health/server-probes.js';
 import type { RedisParts } from '../redis-parts.js';
 import { answerAll, answerLater, noAnswerAfter, UNKNOWN } from './answers.js';
 
-/** The shard that sent a batch. Each call of `onEnd` follows the other calls about that batch. */
+/** The shard that sent a batch. */
 export interface BatchSender {
   readonly clock: ServerClock;
   onFailure(batch: Batch, error: CallError): void;

@@ -1,4 +1,3 @@
-import { nextTick } from 'node:process';
 import { setImmediate } from 'node:timers';
 import { detached } from '../../core/detached.js';
 import type { Claim } from '../../core/model/claim.js';
@@ -105,9 +104,7 @@ export class RedisStore implements RemoteStore {
     for (const { key } of claims) this.lastOnKey.set(key, operation);
     if (this.sendIsDue) return;
     this.sendIsDue = true;
-    // While calls come one at a time, there is nothing to gain by waiting for the turn's end.
-    if (shard.recentLoad === 1 && shard.inFlight === 0) nextTick(this.sendNow);
-    else setImmediate(this.sendNow);
+    setImmediate(this.sendNow);
   }
 
   /** A batch leaves only when one more operation needs a place, so like calls can join until then. */

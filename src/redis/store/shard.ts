@@ -27,7 +27,7 @@ export class Shard implements BatchSender {
   readonly breaker: Breaker;
   readonly clock: ServerClock;
   /** The number of operations that have been sent and not answered. */
-  inFlight = 0;
+  private inFlight = 0;
   /** The most operations in flight when a reply came, since `RedisStore` last reset it. */
   recentLoad = 0;
   private backlog: QueuedBatch[] = [];

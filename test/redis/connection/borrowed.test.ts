@@ -49,5 +49,10 @@ describeWithRedis.each([
     await client.ping();
     const changed = Object.create(client, { condition: { value: undefined } });
     await expect(startOn(changed)).rejects.toThrow(/no condition\.select/);
+
+    const copy = client.duplicate({ lazyConnect: true, retryStrategy: null });
+    copy.on('ready', () => (copy.stream.cork = undefined));
+    const withoutSocket = Object.create(client, { duplicate: { value: () => copy } });
+    await expect(startOn(withoutSocket)).rejects.toThrow(/no Redis\.stream/);
   });
 });

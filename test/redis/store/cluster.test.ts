@@ -5,6 +5,7 @@ import { Cluster as Cluster6 } from 'ioredis6';
 import { afterTest } from '../../support/apps.js';
 import { describeWithRedis, HOST, REDIS_SERVER, startCluster, until } from '../../support/redis.js';
 import { borrow, limit, SLACK_MS, startOn, timed, underLoad } from '../../support/faults.js';
+import { openLayer } from '../open.js';
 
 const VERSIONS = [
   ['ioredis 5', Cluster],
@@ -113,6 +114,49 @@ describeWithRedis.each(VERSIONS)('Cluster with %s', (_, Client) => {
       { type: 'store-down', shard },
       { type: 'store-up', shard },
     ]);
+  });
+
+  it('scans and checks every master, and names the one that is full', async () => {
+    const source = borrow(new Client(cluster.seeds, { keyPrefix: 'shop*:' }));
+    const { context } = await openLayer(source);
+    const names = keys.map((key) => context.layout.scratch(key));
+    await times(3, (i) => cluster.masters[i].admin.set(names[i], 'x'));
+    const found = [];
+    for await (const page of context.scan('k*')) found.push(...page);
+    expect(found.sort()).toEqual(names.sort());
+
+    const { admin, port } = cluster.masters[2];
+    await admin.config('SET', 'maxmemory', '1');
+    afterTest(() => admin.config('SET', 'maxmemory', '0'));
+    expect(await context.checkHealth()).toMatchObject([{ shard: `${HOST}:${port}`, cause: 'full' }]);
+  });
+
+  it('opens a connection again that a master has closed, without an outage', async () => {
+    const { limiter, outages } = await start();
+    await times(3, (i) => limiter.consume(limit(keys[i])));
+    await cluster.masters[0].admin.client('KILL', 'TYPE', 'normal');
+    await sleep(100);
+    const decisions = await times(3, (i) => limiter.consume(limit(keys[i])));
+    expect(decisions).toMatchObject(keys.map(() => ({ remaining: 3, degraded: false })));
+    expect(outages).toEqual([]);
+  });
+
+  it('replaces a socket that has died silently', async () => {
+    const client = borrow(new Client(cluster.seeds));
+    const duplicate = jest.spyOn(client, 'duplicate');
+    const { limiter, recovery } = await startOn(client, { timeout: 400 });
+    await times(3, (i) => limiter.consume(limit(keys[i])));
+    for (const node of (duplicate.mock.results[0].value as Cluster).nodes()) node.stream.pause();
+    expect((await limiter.consume(limit(keys[0]))).degraded).toBe(true);
+    await recovery(keys[0]);
+    expect((await limiter.peek(limit(keys[0]))).remaining).toBe(3);
+  });
+
+  it('stops the boot if the client lacks a private name that we read', async () => {
+    const client = borrow(new Client(cluster.seeds, { lazyConnect: true }));
+    const changed = Object.assign(client.duplicate(), { slots: undefined });
+    jest.spyOn(client, 'duplicate').mockReturnValue(changed);
+    await expect(startOn(client)).rejects.toThrow(/no Cluster\.slots/);
   });
 
   it('names a wrong password and missing permissions, with advice that is enough', async () => {
