@@ -1,7 +1,7 @@
 import type { Cluster, Redis } from 'ioredis';
 import { RateLimitConfigError } from '../../core/input/errors.js';
 import { type Client, type Command, NotSentError, UNKNOWN_SHARD } from './client.js';
-import { inOneWrite, missingSocket, sendTo } from './server-client.js';
+import { hasHungUp, inOneWrite, missingSocket, sendTo } from './server-client.js';
 
 const REDIRECTION = /^(MOVED|ASK|TRYAGAIN) /;
 
@@ -41,10 +41,11 @@ export class ClusterClient implements Client {
 
   send(command: Command): Promise<unknown> {
     const node = this.masterOf(command);
-    if (node === undefined || node.status === 'end') return this.redirect(command);
+    if (node === undefined) return this.redirect(command);
     // Nodes connect with their first command, so this is how the boot checks one.
     const unsupported = missingSocket(node);
     if (unsupported) return Promise.reject(unsupported);
+    if (hasHungUp(node)) return this.redirect(command);
     return sendTo(node, command).catch((error: Error) => {
       if (!this.everReady.has(node)) throw this.notSent(error);
       if (!REDIRECTION.test(error.message)) throw error;
@@ -79,14 +80,16 @@ export class ClusterClient implements Client {
     // SCAN has no key, so ioredis would send it to any node.
     if (!this.isOpen || command.name === 'scan') throw this.notSent(new Error('no connection'));
     const before = this.masterOf(command);
-    const ended = before?.status === 'end' ? before : undefined;
+    const ended = before && hasHungUp(before) ? before : undefined;
     try {
       return await sendTo(this.cluster, command);
     } catch (error) {
       // Other nodes only redirect, so the command has not run unless its master was reached.
       const master = this.masterOf(command);
       const reached = master !== undefined && master !== ended && this.everReady.has(master);
-      throw reached || (error as Error).name === 'ReplyError' ? error : this.notSent(error as Error);
+      throw reached || (error as Error).name === 'ReplyError'
+        ? error
+        : this.notSent(error as Error);
     }
   }
 

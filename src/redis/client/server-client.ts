@@ -16,6 +16,14 @@ export function missingSocket({ status, stream }: Redis): Error | undefined {
   );
 }
 
+/**
+ * ioredis stays ready for a moment after the server has hung up. A command given to it then would
+ * fail like one whose reply was lost, although it cannot have run.
+ */
+export function hasHungUp({ status, stream }: Redis): boolean {
+  return status === 'end' || (status === 'ready' && (!stream.writable || stream.readableEnded));
+}
+
 /** Holds back the clients' writes until `work` is done. This saves a Cluster a fifth of its CPU. */
 export function inOneWrite(clients: Iterable<Redis>, work: () => void): void {
   const sockets = [...clients].filter(({ status }) => status === 'ready').map((c) => c.stream);
@@ -41,7 +49,7 @@ export class ServerClient implements Client {
   }
 
   get isOpen(): boolean {
-    return !this.closed && this.redis.status === 'ready';
+    return !this.closed && this.redis.status === 'ready' && !hasHungUp(this.redis);
   }
 
   async connect(): Promise<void> {

@@ -85,7 +85,7 @@ describeWithRedis('an outage, with every kind of client', () => {
       });
       // Each admitted call is charged once, except for one whose fate cannot be known.
       const { used } = await limiter.peek(limit('new', 3));
-      expect(/cut|killed/.test(fault) ? [2, 3] : [3]).toContain(used);
+      expect(used).toBe(fault.startsWith('cut') ? 2 : 3);
       expect(outageTypes()).toEqual(DOWN_AND_UP);
       lines.push(logs);
     });

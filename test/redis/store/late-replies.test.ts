@@ -56,9 +56,20 @@ describeWithRedis('an operation that gets no answer in time', () => {
     server.freeze();
     const answer = await busy.store.decide(claims);
     await server.kill();
-    expect(await outcomeOf(answer)).toBe('unknown');
-    await sleep(50);
     expect(await quiet.store.decide(claims)).toBe(NOT_RUN);
+    expect(await outcomeOf(answer)).toBe('unknown');
+  });
+
+  it('is unknown, and an outage, if its reply has the wrong shape', async () => {
+    const server = await startRedis();
+    const proxy = await proxyTo(server);
+    const { store, context } = await openLayer(proxy.url);
+    const claims = await claimsOf(limit('a'));
+    await store.decide(claims);
+    const sha = await server.admin.script('LOAD', 'return { 1, "x" }');
+    proxy.rewrite = (text: string) => text.replace(/\b[\da-f]{40}\b/, sha);
+    expect(await outcomeOf(await store.decide(claims))).toBe('unknown');
+    expect(context.outages()).toMatchObject([{ cause: 'rejected', reason: 'an unexpected reply' }]);
   });
 
   it.each([
