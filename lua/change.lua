@@ -3,20 +3,19 @@
   only one script can keep them in order. `Change` in src/core/model/store.ts explains each verb.
 
   KEYS     The counter of every claim of every operation, in order.
-  ARGV[1]  The seed and the time: see includes/clock.lua.
+  ARGV[1]  The seed and the time: see includes/prelude.lua.
   ARGV[2…] Runs of operations: see includes/read-run.lua. One of these goes before each run:
              'decide', 'peek', 'recall' or 'reset'
              'block <ms>'
              'charge <age in ms>'
              'amend <final units> <charge id> <generation>', or the same with 'renew'
 
-  Reply    The time, then one report for each key: see includes/report-all.lua. The script stops early
-           when it cannot load a counter, and the client sends the remaining operations again.
+  Reply    The time, then one report for each key: see includes/report-all.lua. The script stops
+           early when it cannot load a counter, and the client sends the remaining operations again.
 
   The client puts the algorithms that the batch uses in the place of `@algorithms`.
 ]]
---- @include "includes/library"
---- @include "includes/clock"
+--- @include "includes/prelude"
 local algorithms = {}
 --- @algorithms
 --- @include "includes/read-run"

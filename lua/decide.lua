@@ -2,16 +2,15 @@
   Decides a batch of calls, in order. A decision charges all of its claims or none.
 
   KEYS     The counter of every claim of every decision, in order.
-  ARGV[1]  The seed and the time: see includes/clock.lua.
+  ARGV[1]  The seed and the time: see includes/prelude.lua.
   ARGV[2…] Runs of decisions that differ only in their keys: see includes/read-run.lua.
 
-  Reply    The time, then one report for each key: see includes/report-all.lua. The script stops early
-           when it cannot load a counter, and the client sends the remaining decisions again.
+  Reply    The time, then one report for each key: see includes/report-all.lua. The script stops
+           early when it cannot load a counter, and the client sends the remaining decisions again.
 
   The client puts the algorithms that the batch uses in the place of `@algorithms`.
 ]]
---- @include "includes/library"
---- @include "includes/clock"
+--- @include "includes/prelude"
 local algorithms = {}
 --- @algorithms
 --- @include "includes/read-run"

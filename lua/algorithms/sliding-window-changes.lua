@@ -5,7 +5,7 @@ function algorithms.s.stillCounts(_, claim, now, time)
   return time + claim.window > now
 end
 
--- A charge is in the first entry from its own time on, since `rewrite` may have moved it in its cell.
+-- A charge is in the first entry from its own time on, since `rewrite` may move it in its cell.
 local function memberOf(counter, claim, chargeId)
   if chargeId == counter.time then return counter.member end
   local cellEnd = chargeId + -chargeId % math.ceil(claim.window / CELLS)

@@ -24,7 +24,7 @@ local BRIEF_SIZE = struct.size(BRIEF)
 local MAX_ENTRIES = 127
 -- While a log has at most this many entries, a charge is logged at its own millisecond.
 local EXACT_ENTRIES = 100
--- In a longer log, a charge goes to the end of its cell, on a grid with this many cells to a window.
+-- In a longer log, a charge goes to the end of its cell, on a grid of this many cells a window.
 -- A window touches at most one cell more, so merging each cell's entries makes room in a full log.
 local CELLS = 100
 
@@ -102,7 +102,7 @@ local function seek(counter, after, sum)
   end
 end
 
--- Writes the log anew, `stepMs` earlier, and merges the entries of each cell into the latest of them.
+-- Writes the log anew, `stepMs` earlier, and merges the entries of each cell into its latest one.
 local function rewrite(counter, cellMs, stepMs)
   local members = call('ZREVRANGE', counter.key, '0', '-1')
   call('ZREMRANGEBYRANK', counter.key, '1', '-1')
@@ -128,6 +128,7 @@ local function advance(counter, claim, now)
     -- The clock has stepped back, so the log and its block go on from the new time.
     rewrite(counter, 1, stepMs)
     counter.blockedUntil = math.max(0, counter.blockedUntil - stepMs)
+    -- The entries have moved, so their receipts must find nothing.
     counter.generation = (counter.generation + 2 ^ 16) % 2 ^ 32
     counter.expiresAt, counter.changed = 0, true
   end
@@ -140,7 +141,8 @@ local function advance(counter, claim, now)
     if expired > 0 then
       call('ZREMRANGEBYRANK', counter.key, string.format(INTEGER, -expired), '-1')
     end
-    counter.oldest, counter.used, counter.pending = oldest, counter.used - units, counter.pending - held
+    counter.oldest = oldest
+    counter.used, counter.pending = counter.used - units, counter.pending - held
   end
   counter.changed = true
 end
@@ -172,7 +174,8 @@ local function charge(counter, claim, time, units, held)
     if counter.units > 0 then counter.member, counter.units, counter.held = nil, 0, 0 end
   end
   counter.time, counter.units, counter.held = time, counter.units + units, counter.held + held
-  counter.used, counter.pending, counter.entryChanged = used + units, counter.pending + held, true
+  counter.used, counter.pending = used + units, counter.pending + held
+  counter.entryChanged = true
   return time
 end
 

@@ -18,7 +18,8 @@ end
 local function chargeAll(claims, admitted, now)
   for i = 1, #claims do
     local claim = claims[i]
-    local adopt, calls = claim.algorithm.adopt, claim.passing < admitted and claim.passing or admitted
+    local adopt = claim.algorithm.adopt
+    local calls = claim.passing < admitted and claim.passing or admitted
     if adopt then adopt(claim.counter, claim) end
     claim.chargeId = charge(claim, now, calls * claim.cost, calls * claim.held, now)
   end

@@ -12,8 +12,8 @@
     and, for a calendar window,
     ' <start of the period> <end of the period> <isExplicit>'
 
-  `Quota` in src/core/model/rule.ts explains these fields. A flag is 0 or 1. `sameAs` is the position
-  of an earlier claim of the operation that has the same counter, or 0.
+  `Quota` in src/core/model/rule.ts explains these fields. A flag is 0 or 1. `sameAs` is the
+  position of an earlier claim of the operation that has the same counter, or 0.
 ]]
 local function readRun(position, firstKey)
   local operations, count, calls = nil, #ARGV - position, 1
@@ -22,7 +22,8 @@ local function readRun(position, firstKey)
   end
   local claims = {}
   for i = 1, count do
-    local kind, window, max, cost, rest = string.match(ARGV[position + i], '^(.) (%d+) (%d+) (%d+)(.*)')
+    local kind, window, max, cost, rest =
+      string.match(ARGV[position + i], '^(.) (%d+) (%d+) (%d+)(.*)')
     max, cost = max + 0.0, cost + 0.0
     local claim = {
       algorithm = algorithms[kind], window = window + 0.0, max = max, cost = cost,
@@ -36,7 +37,8 @@ local function readRun(position, firstKey)
       claim.sameAs = claims[tonumber(sameAs)]
       if period ~= '' then
         local startsAt, endsAt, isExplicit = string.match(period, '(%S+) (%S+) (.)')
-        claim.period = { startsAt = startsAt + 0.0, endsAt = endsAt + 0.0, isExplicit = isExplicit == '1' }
+        claim.period =
+          { startsAt = startsAt + 0.0, endsAt = endsAt + 0.0, isExplicit = isExplicit == '1' }
       end
     end
     claims[i] = claim

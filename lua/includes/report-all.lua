@@ -16,7 +16,7 @@
 ]]
 local REPORT = '<dddddddd'
 
--- Adds the report on a saved counter. `excess` is what `excessOf` gave, or 0 for a claim that passed.
+-- Adds the report on a saved counter. `excess` is from `excessOf`, or 0 for a claim that passed.
 local function report(reports, claim, now, result, excess)
   local counter, timeUntilFree = claim.counter, claim.algorithm.timeUntilFree
   local resetMs = timeUntilFree(counter, claim, now, 1)

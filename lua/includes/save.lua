@@ -1,6 +1,6 @@
 -- A key lives a little longer than it must, so that most charges need not renew its expiry.
 local SLACK_IN_WINDOWS = 0.25
-local SLACK_AFTER_PERIOD_MS = 1000
+local CALENDAR_SLACK_MS = 1000
 -- A bucket can be so deep in debt that its end would not fit into an expiry.
 local MAX_LIFE_MS = 1e14
 
@@ -17,7 +17,7 @@ local function save(claim, now)
   elseif neededUntil <= counter.expiresAt then
     algorithm.write(counter, now)
   else
-    local slack = claim.period and SLACK_AFTER_PERIOD_MS or math.ceil(claim.window * SLACK_IN_WINDOWS)
+    local slack = claim.period and CALENDAR_SLACK_MS or math.ceil(claim.window * SLACK_IN_WINDOWS)
     local life = math.min(neededUntil + slack - now, MAX_LIFE_MS)
     counter.expiresAt = now + life
     algorithm.write(counter, now)

@@ -305,6 +305,21 @@ export function behavesAsAStore(options: () => object) {
     }
   });
 
+  it('frees the units of a long log at most a hundredth of a window late', async () => {
+    const { consume, peek, clock } = await start();
+    const limit = { name: 'calls', key, max: 999, window: '100s' };
+    const first = await consume(limit);
+    for (let call = 1; call < 140; call++) {
+      clock.advance(call <= 100 ? 10 : 1000);
+      await consume(limit);
+    }
+    await first.refund();
+    clock.advance(60_000);
+    expect(await peek(limit)).toMatchObject({ used: 139, resetMs: 1000 });
+    clock.advance(1000);
+    expect((await peek(limit)).used).toBe(39);
+  });
+
   it('starts a calendar quota afresh at its boundary, and not before', async () => {
     const { consume, burst, clock } = await start();
     const quota = { name: 'quota', key, max: 2, period: 'month' };
