@@ -187,7 +187,8 @@ export interface Routes {
   block: { request: KeyRequest & EndRequest; answer: KeyState };
   unblock: { request: KeyRequest; answer: KeyState | KeyRow };
   override: {
-    request: KeyRequest & EndRequest & { readonly max: string | number | null; readonly limit?: string };
+    request: KeyRequest &
+      EndRequest & { readonly max: string | number | null; readonly limit?: string };
     answer: Subject & { readonly override: OverrideView | null };
   };
 }

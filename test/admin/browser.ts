@@ -20,7 +20,11 @@ export const describeWithBrowser = executablePath ? describe : describe.skip;
 export type OpenTab = ReturnType<typeof useBrowser>;
 
 /** The visible area of a small phone's browser. */
-export const PHONE_SCREEN = { viewport: { width: 375, height: 553 }, hasTouch: true, isMobile: true };
+export const PHONE_SCREEN = {
+  viewport: { width: 375, height: 553 },
+  hasTouch: true,
+  isMobile: true,
+};
 
 /** Starts one browser for the enclosing suite, and returns a function that opens a signed-in tab. */
 export function useBrowser() {

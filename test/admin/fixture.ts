@@ -71,7 +71,13 @@ export const planCall = (key: string, cost = 1) => ({
   key,
   limits: [
     { name: 'burst', max: 10, window: '1m' },
-    { name: 'monthly', max: 50_000, period: 'month' as const, anchor: '2029-11-17T00:00:00Z', cost },
+    {
+      name: 'monthly',
+      max: 50_000,
+      period: 'month' as const,
+      anchor: '2029-11-17T00:00:00Z',
+      cost,
+    },
   ],
 });
 

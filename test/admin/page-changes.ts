@@ -8,22 +8,26 @@ const FIVE_KEYS = ['aaaaaa', 'bbbbbb', 'cccccc', 'dddddd', 'eeeeee'];
 
 /** Tests how the page sets, shows and takes back overrides and blocks. */
 export function changeTests(open: OpenTab) {
-  test.each([0, 250])('removes one override on a double click %d ms apart, with undo', async (delay) => {
-    const clock = fakeClock();
-    const { url, base, limiter, read } = await startAdmin({ options: { clock } });
-    for (const key of FIVE_KEYS) await limiter.override({ name: 'sms', key }, { max: 9, for: '2h' });
-    const before = (await read('rules')).overrides;
-    const { page, sees, press } = await open(url + base);
-    await page.getByRole('button', { name: 'Remove sms for b••••b' }).dblclick({ delay });
-    await sees('sms for b••••b: The override is removed.');
-    expect((await read('rules')).overrides).toEqual(before.filter((_, i) => i !== 1));
-    // The row keeps its place, so even a much later click finds no other row's button.
-    expect(await page.locator('#overrides tbody tr').count()).toBe(5);
-    clock.advance(HOUR);
-    await press('Undo');
-    await sees('The override is set.');
-    expect((await read('rules')).overrides[1]).toEqual({ ...before[1], endsInMs: HOUR });
-  });
+  test.each([0, 250])(
+    'removes one override on a double click %d ms apart, with undo',
+    async (delay) => {
+      const clock = fakeClock();
+      const { url, base, limiter, read } = await startAdmin({ options: { clock } });
+      for (const key of FIVE_KEYS)
+        await limiter.override({ name: 'sms', key }, { max: 9, for: '2h' });
+      const before = (await read('rules')).overrides;
+      const { page, sees, press } = await open(url + base);
+      await page.getByRole('button', { name: 'Remove sms for b••••b' }).dblclick({ delay });
+      await sees('sms for b••••b: The override is removed.');
+      expect((await read('rules')).overrides).toEqual(before.filter((_, i) => i !== 1));
+      // The row keeps its place, so even a much later click finds no other row's button.
+      expect(await page.locator('#overrides tbody tr').count()).toBe(5);
+      clock.advance(HOUR);
+      await press('Undo');
+      await sees('The override is set.');
+      expect((await read('rules')).overrides[1]).toEqual({ ...before[1], endsInMs: HOUR });
+    },
+  );
 
   test('lists manual blocks with their ends, and lifts one without a reset', async () => {
     const { url, base, limiter, get } = await startAdmin({ options: { clock: fakeClock() } });
@@ -35,7 +39,10 @@ export function changeTests(open: OpenTab) {
     await sees('36 h left', '#blocks');
     await page.getByRole('button', { name: 'Lift the block of hello' }).dblclick();
     await sees('hello for 127.0.0.1: The block is lifted.');
-    expect(await limiter.peek({ name: 'hello', ip: '127.0.0.1' })).toMatchObject({ allowed: true, used: 1 });
+    expect(await limiter.peek({ name: 'hello', ip: '127.0.0.1' })).toMatchObject({
+      allowed: true,
+      used: 1,
+    });
     await press('Undo');
     await sees('It is refused under hello until Jan 2, 2030, 12:00:00 UTC.');
     expect((await get('/hello')).status).toBe(429);
@@ -107,7 +114,12 @@ export function changeTests(open: OpenTab) {
     const { page, sees, press, lookUp, field } = await open(url + base, PHONE_SCREEN);
     async function expectInView(selector: string) {
       const { x, y, width, height } = await page.locator(selector).boundingBox();
-      expect([x >= 0, y >= 0, x + width <= 375, y + height <= 553]).toEqual([true, true, true, true]);
+      expect([x >= 0, y >= 0, x + width <= 375, y + height <= 553]).toEqual([
+        true,
+        true,
+        true,
+        true,
+      ]);
     }
     await lookUp(PHONE, 'sms');
     await press('Set override');
@@ -116,12 +128,16 @@ export function changeTests(open: OpenTab) {
     await field('Block for').fill('6000');
     await page.keyboard.press('Enter');
     await sees('needs a unit');
-    const [input, message] = [await field('Block for').boundingBox(), await page.locator('#editor-error').boundingBox()];
+    const [input, message] = [
+      await field('Block for').boundingBox(),
+      await page.locator('#editor-error').boundingBox(),
+    ];
     expect(input.y + input.height).toBeLessThanOrEqual(message.y);
     await field('New max').fill('3');
     await press('Set override');
     await sees('The override is set.');
-    for (const selector of ['#editor-done', '#editor-title', '#close']) await expectInView(selector);
+    for (const selector of ['#editor-done', '#editor-title', '#close'])
+      await expectInView(selector);
     await press('Close');
     await press('Remove sms for +1••••42');
     await sees('The override is removed.');

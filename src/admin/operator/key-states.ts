@@ -79,7 +79,9 @@ export class KeyStates {
     const maxes = overrides.list().filter(({ key }) => keys.has(key));
     const blocks = overrides.listBlocks().filter(({ key }) => keys.has(key));
     return ruleKeys.map((ruleKey, i) => {
-      const block = blocks.find(({ name, key }) => name === ruleKey.rule.name && key === ruleKey.key);
+      const block = blocks.find(
+        ({ name, key }) => name === ruleKey.rule.name && key === ruleKey.key,
+      );
       return this.describe(ruleKey, decisions[i]!, maxes, block);
     });
   }

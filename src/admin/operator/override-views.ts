@@ -18,7 +18,8 @@ export function expiryOf({ until }: Block, now: number): Expiry {
 export function splitName(catalog: Catalog, name: string): { rule: string; limit: string | null } {
   for (let at = name.indexOf(SEPARATOR); at > 0; at = name.indexOf(SEPARATOR, at + 1)) {
     const rule = name.slice(0, at);
-    if (catalog.get(rule)?.traits.dynamic) return { rule, limit: name.slice(at + SEPARATOR.length) };
+    if (catalog.get(rule)?.traits.dynamic)
+      return { rule, limit: name.slice(at + SEPARATOR.length) };
   }
   return { rule: name, limit: null };
 }

@@ -19,7 +19,9 @@ export class Dashboard {
   private readonly refused = new SteadyList<RefusedKey>('refused', (row) => row.id + row.shadow);
   private readonly rules = new SteadyList<RuleView>('rules', ({ name }) => name);
   private readonly blocks = new SteadyList<BlockRow>('blocks', ({ id }) => id);
-  private readonly overrides = new SteadyList<OverrideRow>('overrides', ({ name, id, limit }) => JSON.stringify([name, id, limit]));
+  private readonly overrides = new SteadyList<OverrideRow>('overrides', ({ name, id, limit }) =>
+    JSON.stringify([name, id, limit]),
+  );
 
   constructor() {
     byId('filter').addEventListener('input', () => this.draw());

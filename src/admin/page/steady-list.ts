@@ -39,7 +39,11 @@ export class SteadyList<Row> {
   arrange(rows: readonly Row[]): readonly Placed<Row>[] {
     const fresh = new Map(rows.map((row) => [this.idOf(row), row]));
     const held = this.isInUse() && rows.length > 0 ? this.placed : [];
-    const kept = held.map(({ id, row }) => ({ id, row: fresh.get(id) ?? row, gone: !fresh.has(id) }));
+    const kept = held.map(({ id, row }) => ({
+      id,
+      row: fresh.get(id) ?? row,
+      gone: !fresh.has(id),
+    }));
     for (const { id } of kept) fresh.delete(id);
     this.placed = [...kept, ...[...fresh].map(([id, row]) => ({ id, row, gone: false }))];
     return this.placed;

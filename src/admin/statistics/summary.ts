@@ -37,7 +37,9 @@ function total(history: History, now: number, kind: Kind): [Outcome, string, num
   for (const minute of minutesAt(now)) {
     for (const entry of history.minutes.get(minute)?.[kind].top() ?? []) sum.add(...entry);
   }
-  return sum.top().map(([member, count]) => [...(splitAtSpace(member) as [Outcome, string]), count]);
+  return sum
+    .top()
+    .map(([member, count]) => [...(splitAtSpace(member) as [Outcome, string]), count]);
 }
 
 function byGroup(totals: readonly [Outcome, string, number][]): Map<string, Counts> {

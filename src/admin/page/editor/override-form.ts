@@ -24,7 +24,9 @@ function endText(override: OverrideView | null): string {
 function hintFor(rule: RuleView | undefined, limit: string | null): string {
   const hints = [
     'Give a time such as 90m, 36h or 7d, or none to keep it until removed.',
-    rule?.dynamic && limit === null && 'This max replaces that of every limit, whatever its window.',
+    rule?.dynamic &&
+      limit === null &&
+      'This max replaces that of every limit, whatever its window.',
     rule?.burst && `The bucket refills at the new rate, and still holds ${rule.burst}.`,
     rule?.shadow && 'This is a shadow rule, so no max makes it refuse a call.',
   ];
@@ -76,7 +78,10 @@ export class OverrideForm {
     const { current, limit } = this;
     if (this.filledFrom === undefined || this.isUntouched()) this.fill();
     this.drawLimits();
-    render('override-title', `Override ${subject.name} for ${subject.id ? 'this key' : 'all keys'}`);
+    render(
+      'override-title',
+      `Override ${subject.name} for ${subject.id ? 'this key' : 'all keys'}`,
+    );
     render('override-hint', hintFor(rule, limit));
     byId('current-override').hidden = !current;
     if (!current) return render('override-terms');

@@ -3,7 +3,13 @@ import type { BlockRow, Expiry, Listing, OverrideRow, RuleView } from '../../api
 import { type Content, h } from '../dom.js';
 import type { Placed } from '../steady-list.js';
 import { badge, emptyNote, rowButton, table } from './elements.js';
-import { describeSubject, formatInstant, formatLimit, formatNumber, formatTimeLeft } from './format.js';
+import {
+  describeSubject,
+  formatInstant,
+  formatLimit,
+  formatNumber,
+  formatTimeLeft,
+} from './format.js';
 
 function ruleCell(name: string, rule: RuleView | undefined): Content {
   return [h('b', {}, name), !rule && badge('unknown rule', 'warning')];

@@ -59,7 +59,11 @@ export function formatWindow(window: string | null): string {
 }
 
 /** Gives a text such as `'5 per 1m'`. `rule` is undefined if this instance does not know it. */
-export function formatLimit(rule: RuleView | undefined, max: number | null, limit: string | null = null): string {
+export function formatLimit(
+  rule: RuleView | undefined,
+  max: number | null,
+  limit: string | null = null,
+): string {
   if (rule?.dynamic) {
     if (max === null) return 'Limits come with each call';
     return `${formatNumber(max)} for ${limit ?? 'every limit'}`;

@@ -34,7 +34,11 @@ export function verdict(states: readonly State[]): Content {
   if (!longest) {
     return [
       h('dl', { class: 'figures' }, figure('Next call', 'Allowed', 'good')),
-      h('p', { class: 'muted' }, 'None of the enforced rules below would refuse a call by this key now.'),
+      h(
+        'p',
+        { class: 'muted' },
+        'None of the enforced rules below would refuse a call by this key now.',
+      ),
     ];
   }
   const retryAt = retryAtOf(longest);
@@ -105,7 +109,10 @@ function formatLeft({ max, remaining, window, calendar }: LimitUse): string {
 function limitUse(use: LimitUse, state: KeyState): Element {
   const { limit, calendar, shadow, overridden, resetsAt } = use;
   // The line is always there, or the dialog's buttons would move as a busy key's count comes and goes.
-  const note = resetsAt === null ? `${formatNumber(use.used)} used` : `Next unit free in ${formatWait(resetsAt)}`;
+  const note =
+    resetsAt === null
+      ? `${formatNumber(use.used)} used`
+      : `Next unit free in ${formatWait(resetsAt)}`;
   return h(
     'span',
     { class: 'use' },
@@ -122,7 +129,12 @@ export function ruleChoices(states: readonly State[], selected: KeyState): Conte
   const rows = states.map((state) => {
     const { id, name, key, source, shadow, limits } = state;
     const { label, tone } = statusOf(state);
-    const radio = h('input', { type: 'radio', name: 'rule', value: id, checked: id === selected.id });
+    const radio = h('input', {
+      type: 'radio',
+      name: 'rule',
+      value: id,
+      checked: id === selected.id,
+    });
     const details = h(
       'span',
       {},

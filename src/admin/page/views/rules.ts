@@ -27,7 +27,8 @@ function sites(rule: RuleView): Content {
   if (!first) return h('span', { class: 'muted' }, 'Wherever code calls consume()');
   const unlisted = rule.siteCount - rule.sites.length;
   const summary = h('summary', {}, `${formatNumber(rule.siteCount - 1)} more`);
-  const rest = unlisted > 0 && h('small', { class: 'site' }, `and ${formatNumber(unlisted)} others`);
+  const rest =
+    unlisted > 0 && h('small', { class: 'site' }, `and ${formatNumber(unlisted)} others`);
   return [first, others.length > 0 && h('details', {}, summary, others, rest)];
 }
 
@@ -42,7 +43,11 @@ function limit(rule: RuleView, override: OverrideView | undefined): Content {
     rule.wait && `waits ${rule.wait}`,
   ];
   const max = override ? override.max : rule.max;
-  return [h('b', {}, formatLimit(rule, max, override?.limit)), override && badge('override'), smallPrint(notes)];
+  return [
+    h('b', {}, formatLimit(rule, max, override?.limit)),
+    override && badge('override'),
+    smallPrint(notes),
+  ];
 }
 
 /** A rule whose limits come with each call can have both enforced and shadow refusals. */
@@ -52,7 +57,11 @@ function recentCounts(rule: RuleView, counts: RuleCounts | undefined): Content {
   const tone = outcome === 'refused' ? 'bad' : 'warning';
   const shadowed = outcome === 'refused' ? counts['shadow-refused'] : 0;
   return [
-    h('span', { class: counts[outcome] > 0 && tone }, `${formatNumber(counts[outcome])} ${outcome}`),
+    h(
+      'span',
+      { class: counts[outcome] > 0 && tone },
+      `${formatNumber(counts[outcome])} ${outcome}`,
+    ),
     smallPrint([
       `${formatNumber(counts.allowed)} allowed`,
       shadowed > 0 && `${formatNumber(shadowed)} shadow-refused`,
