@@ -38,6 +38,8 @@ export class Batch {
   private hasCalendar = false;
   /** The replies in a row that ran none of these operations. */
   private emptyReplies = 0;
+  /** The earlier batches of this turn with which this one shares a key value. */
+  private readonly predecessors: Batch[] = [];
 
   constructor(readonly slot: number) {}
 
@@ -78,6 +80,22 @@ export class Batch {
     }
     for (const operation of this.operations.slice(results.length)) rest.add(operation);
     return { storeTime, results, rest };
+  }
+
+  /** Notes that an operation of this batch comes after one on the same key value in `earlier`. */
+  follow(earlier: Batch): void {
+    if (earlier !== this && !this.predecessors.includes(earlier)) this.predecessors.push(earlier);
+  }
+
+  /**
+   * Whether this batch could overtake one that it follows, if it were sent at once. That batch is
+   * sent again when Redis lacks its script, or when it has missed a period.
+   */
+  get mustWait(): boolean {
+    return this.predecessors.some(
+      (earlier) =>
+        earlier.script !== this.script || (earlier.hasCalendar && earlier.entry === 'change'),
+    );
   }
 
   /**

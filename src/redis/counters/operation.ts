@@ -5,13 +5,13 @@ import type { Change } from '../../core/model/store.js';
 export type Caller = (answer: RemoteAnswer) => void;
 
 /** One decision or change. Like calls on one counter join it as further callers. */
-export interface Operation {
+export interface Operation<InBatch = { readonly sealed: boolean }> {
   readonly claims: readonly Claim[];
   /** It is undefined for a decision. */
   readonly change: Change | undefined;
   readonly callers: Caller[];
   /** The batch that the operation was first put in. */
-  readonly batch: { readonly sealed: boolean };
+  readonly batch: InBatch;
 }
 
 /** Whether a decision may become one more caller of `last`, the latest operation on its first key. */

@@ -40,7 +40,10 @@ describe('reading a reply', () => {
   it('takes any noise for a failure', () => {
     const bytes = fc.uint8Array({ maxLength: 300, size: 'max' }).map((each) => Buffer.from(each));
     const noise = fc.oneof(fc.anything(), bytes);
-    fc.assert(fc.property(noise, (data) => batch.read(data) instanceof Error), seeded(500));
+    fc.assert(
+      fc.property(noise, (data) => batch.read(data) instanceof Error),
+      seeded(500),
+    );
   });
 
   it('gives up on a server that keeps missing the period', () => {
@@ -51,9 +54,10 @@ describe('reading a reply', () => {
   });
 });
 
-it('makes a batch wait only for one with another script and a counter in common', () => {
+it('makes a batch wait only if it follows one with another script', () => {
   const take = batchOf([{ claims: [alice] }]);
-  const reset = (claim: typeof alice) => batchOf([{ claims: [claim], change: { verb: 'reset' } }]);
-  const earlier = [reset(alice), reset(bob), batchOf([{ claims: [alice] }])];
-  expect(earlier.map((batch) => take.mustWaitFor(batch))).toEqual([true, false, false]);
+  take.follow(batchOf([{ claims: [alice] }]));
+  expect(take.mustWait).toBe(false);
+  take.follow(batchOf([{ claims: [alice], change: { verb: 'reset' } }]));
+  expect(take.mustWait).toBe(true);
 });

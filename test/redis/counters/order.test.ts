@@ -3,7 +3,8 @@ import { Cluster } from 'ioredis';
 import { afterTest, startContext } from '../../support/apps.js';
 import { describeWithRedis, REDIS_SERVER, startCluster, useRedis } from '../../support/redis.js';
 
-const slots = (key: string) => ({ name: 'exports', key, algorithm: 'concurrency', max: 1 }) as const;
+const slots = (key: string) =>
+  ({ name: 'exports', key, algorithm: 'concurrency', max: 1 }) as const;
 const calls = (key: string) => ({ name: 'calls', key, max: 1, window: '1h' }) as const;
 const ADMITTED = { allowed: true, degraded: false };
 const REFUSED = { allowed: false, degraded: false };
@@ -11,18 +12,21 @@ const REFUSED = { allowed: false, degraded: false };
 describeWithRedis('while Redis has only the script that decides', () => {
   const redis = useRedis();
 
-  it.each([0, 31, 40])('a refund comes before a take that is %d calls later', async (between) => {
-    const options = { redis: redis.url, timeout: '20s' } as const;
-    const [{ limiter }, other] = [await startContext(options), await startContext(options)];
-    await (await limiter.consume(calls('warm'))).refund();
-    const first = await limiter.consume(calls('alice'));
-    await redis.admin.script('FLUSH');
-    await other.limiter.consume(calls('warm'));
-    const refund = first.refund();
-    const others = Array.from({ length: between }, (_, i) => limiter.consume(calls(`key${i}`)));
-    const [second] = await Promise.all([limiter.consume(calls('alice')), refund, ...others]);
-    expect(second).toMatchObject(ADMITTED);
-  });
+  it.each([0, 31, 40, 100])(
+    'a refund comes before a take that is %d calls later',
+    async (between) => {
+      const options = { redis: redis.url, timeout: '20s' } as const;
+      const [{ limiter }, other] = [await startContext(options), await startContext(options)];
+      await (await limiter.consume(calls('warm'))).refund();
+      const first = await limiter.consume(calls('alice'));
+      await redis.admin.script('FLUSH');
+      await other.limiter.consume(calls('warm'));
+      const refund = first.refund();
+      const others = Array.from({ length: between }, (_, i) => limiter.consume(calls(`key${i}`)));
+      const [second] = await Promise.all([limiter.consume(calls('alice')), refund, ...others]);
+      expect(second).toMatchObject(ADMITTED);
+    },
+  );
 });
 
 describeWithRedis('while a slot migrates', () => {
