@@ -45,7 +45,7 @@ export async function takeDeposit(call: Call): Promise<void> {
     (bound) => !call.stages[Stage.beforeGuards]!.includes(bound) && !bound.rule.budget.shadow,
   );
   const deposits = await Promise.all(waiting.map((bound) => app.claims.deposit(bound, call)));
-  const limits = deposits.flatMap((limit) => limit ?? []);
+  const limits = deposits.flat();
   if (limits.length === 0) return;
   const deposit = (call.deposit = await call.consume(limits));
   if (!deposit.allowed) return call.enforce(deposit, limits);
