@@ -70,7 +70,8 @@ export function RateLimit<const Rules extends readonly (string | LooseRule)[]>(
  */
 export function RateLimitDecision(): ParameterDecorator {
   return (target, name, index): void => {
-    const descriptor = name === undefined ? undefined : Object.getOwnPropertyDescriptor(target, name);
+    const descriptor =
+      name === undefined ? undefined : Object.getOwnPropertyDescriptor(target, name);
     // Nest is not told of this parameter, so no pipe sees it. The method's entry fills it in.
     const declared = declarationAt('RateLimitDecision', target, name ?? 'constructor', descriptor);
     declared.decisionParameters.push(index);

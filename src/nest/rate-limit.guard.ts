@@ -62,11 +62,12 @@ export class RateLimitGuard implements CanActivate, OnModuleInit {
     const call = new Call(runtime, plan, context);
     call.transport.keep(context, call);
     if (plan.followsCall) call.follow();
-    // A hybrid app's microservices have global guards of their own, which cannot be counted here.
+    // Outside HTTP, guards that cannot be counted here may run too, such as a hybrid app's.
     const isGuarded =
-      plan.needsLastGuard && (call.transport.needsOwnEnhancers || runtime.isGuarded(plan.site));
-    if (isGuarded || call.releaseFirstHold) watchVerdict(call);
-    return isGuarded ? decideAheadOfGuards(call).then(pass) : decideUpTo(call, Stage.beforeGuards);
+      plan.needsLastGuard && (call.transport.kind !== 'http' || runtime.isGuarded(plan.site));
+    if (!isGuarded) return decideUpTo(call, Stage.beforeGuards);
+    watchVerdict(call);
+    return decideAheadOfGuards(call).then(pass);
   }
 }
 

@@ -9,10 +9,20 @@ import {
   type OnModuleDestroy,
   type OnModuleInit,
 } from '@nestjs/common';
-import { ApplicationConfig, HttpAdapterHost, LazyModuleLoader, ModulesContainer } from '@nestjs/core';
+import {
+  ApplicationConfig,
+  HttpAdapterHost,
+  LazyModuleLoader,
+  ModulesContainer,
+} from '@nestjs/core';
 import { RateLimitConfigError } from '../core/input/errors.js';
 import type { Consumer } from './call/call.js';
-import { bindGlobally, checkContainer, registrationsOf, watchLazyLoads } from './internals/container.js';
+import {
+  bindGlobally,
+  checkContainer,
+  registrationsOf,
+  watchLazyLoads,
+} from './internals/container.js';
 import { checkMetadata } from './internals/metadata.js';
 import { checkPipelineHooks } from './internals/pipeline-hooks.js';
 import { parseModuleOptions, type RateLimitModuleOptions } from './module-options.js';
@@ -121,7 +131,11 @@ const EXPORTED = [RateLimiter, RateLimitGuard, RateLimitInterceptor, RateLimitEx
         HttpAdapterHost,
       ],
     },
-    { provide: 'RateLimitEnforcing', useFactory: startEnforcing, inject: [Runtime, RateLimiter, AppHandle] },
+    {
+      provide: 'RateLimitEnforcing',
+      useFactory: startEnforcing,
+      inject: [Runtime, RateLimiter, AppHandle],
+    },
     ...EXPORTED,
   ],
   exports: [AppHandle, Runtime, ...EXPORTED],
@@ -153,7 +167,8 @@ export class RateLimitModule
     const { registry, host } = this.runtime;
     this.app.prepareForeign();
     for (const { type, instance } of registrationsOf(host.modules)) {
-      for (const plan of registry.prepare(type).plans) if (instance) checkNotReplaced(instance, plan);
+      for (const plan of registry.prepare(type).plans)
+        if (instance) checkNotReplaced(instance, plan);
     }
   }
 

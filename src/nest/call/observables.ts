@@ -16,7 +16,9 @@ const SUBSCRIBING = new Set<unknown>([
 /** Gives `follower` the type and the other members of `source`, such as a Subject's `next`. */
 function disguise(follower: Observable<unknown>, source: Observable<unknown>): Observable<unknown> {
   const isPlain = Object.getPrototypeOf(source) === Observable.prototype;
-  const ownNames = Object.keys(source).filter((name) => !/^(_subscribe|source|operator)$/.test(name));
+  const ownNames = Object.keys(source).filter(
+    (name) => !/^(_subscribe|source|operator)$/.test(name),
+  );
   if (isPlain && ownNames.length === 0) return follower;
   return new Proxy(source, {
     get(_source, name) {

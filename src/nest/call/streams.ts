@@ -11,7 +11,14 @@ import { StreamFollowers } from './stream-followers.js';
 /** An iterable may be plain data, such as a page of results. Unread, it holds its call this long. */
 const READ_WITHIN_MS = 10_000;
 const ABANDONED_CODES: unknown[] = ['ERR_STREAM_PREMATURE_CLOSE', 'ABORT_ERR'];
-const WEB_STREAM_READERS = ['values', Symbol.asyncIterator, 'pipeTo', 'pipeThrough', 'tee', 'cancel'];
+const WEB_STREAM_READERS = [
+  'values',
+  Symbol.asyncIterator,
+  'pipeTo',
+  'pipeThrough',
+  'tee',
+  'cancel',
+];
 
 type Members = Record<PropertyKey, unknown>;
 
@@ -34,7 +41,10 @@ function extensible<T extends object>(value: T): T {
   return Object.isExtensible(value) ? value : (Object.create(value) as T);
 }
 
-function reportEnd(followers: StreamFollowers, error: NodeJS.ErrnoException | null | undefined): void {
+function reportEnd(
+  followers: StreamFollowers,
+  error: NodeJS.ErrnoException | null | undefined,
+): void {
   if (!error) followers.complete();
   else if (ABANDONED_CODES.includes(error.code)) followers.abandon();
   else followers.fail(error);
@@ -119,7 +129,10 @@ function observeIterator(target: object, source: object, followers: StreamFollow
 
 function observeIterable(target: object, source: Members, followers: StreamFollowers): void {
   // The stream of the `openai` package also has `iterator`, which its `tee` reads from.
-  const openers = [Symbol.asyncIterator, ...(Object.hasOwn(source, 'iterator') ? ['iterator'] : [])];
+  const openers = [
+    Symbol.asyncIterator,
+    ...(Object.hasOwn(source, 'iterator') ? ['iterator'] : []),
+  ];
   for (const name of openers.filter((opener) => has(source, opener))) {
     const open = source[name] as Method;
     override(target, name, (...args: unknown[]) => {
@@ -142,7 +155,10 @@ function abandonOnAbort(signal: AbortSignal, followers: StreamFollowers): void {
 
 /** A cursor may have a `next` of its own, and still be iterated through a separate generator. */
 function isOwnIterator(iterable: object): boolean {
-  return has(iterable, 'next') && (iterable as AsyncIterable<unknown>)[Symbol.asyncIterator]() === iterable;
+  return (
+    has(iterable, 'next') &&
+    (iterable as AsyncIterable<unknown>)[Symbol.asyncIterator]() === iterable
+  );
 }
 
 /** The timer keeps the iterable alive, so that `finalCost` can still be asked about it. */
@@ -161,7 +177,10 @@ function releaseIfUnread(iterable: object, release: () => void): void {
  */
 export function followStream(result: object, outcome: Outcome, holds: boolean): object | undefined {
   const stream = result instanceof StreamableFile ? result.getStream() : result;
-  const follow = (target: object, observe: (followers: StreamFollowers) => void): (() => void) | undefined => {
+  const follow = (
+    target: object,
+    observe: (followers: StreamFollowers) => void,
+  ): (() => void) | undefined => {
     const release = holds ? outcome.holdUntilHangUp() : undefined;
     StreamFollowers.of(target, observe).add(outcome, release);
     return release;
@@ -182,7 +201,9 @@ export function followStream(result: object, outcome: Outcome, holds: boolean): 
     follow(target, (followers) => observeIterator(target, stream, followers));
   } else {
     outcome.noteStream(target);
-    const release = follow(target, (followers) => observeIterable(target, stream as Members, followers));
+    const release = follow(target, (followers) =>
+      observeIterable(target, stream as Members, followers),
+    );
     if (release) releaseIfUnread(target, release);
   }
   return target;

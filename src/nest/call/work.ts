@@ -1,7 +1,7 @@
 import { isObservable } from 'rxjs';
 import type { Call } from './call.js';
 import { followObservable } from './observables.js';
-import type { Outcome } from './outcome.js';
+import { Ending, type Outcome } from './outcome.js';
 import { followStream } from './streams.js';
 
 function followResult({ plan, transport }: Call, outcome: Outcome, result: unknown): unknown {
@@ -17,7 +17,8 @@ function followResult({ plan, transport }: Call, outcome: Outcome, result: unkno
 }
 
 /** Nest still runs a handler whose caller gave up during the pipes, when its slots are gone. */
-async function retakeSlots(call: Call): Promise<void> {
+async function resume(call: Call, outcome: Outcome): Promise<void> {
+  outcome.note(Ending.abandoned);
   const { slots } = call;
   call.slots = undefined;
   if (slots) await call.enforce(await call.consume(slots), slots);
@@ -34,7 +35,7 @@ export async function followWork(
   call.releaseFirstHold?.();
   outcome.noteAttempt();
   try {
-    if (outcome.hasSettled) await retakeSlots(call);
+    if (outcome.hasSettled) await resume(call, outcome);
     if (admit) await admit();
     // A gRPC handler that is given a stream may return long before that stream ends.
     const closed = call.transport.closeSignal?.(call.context);

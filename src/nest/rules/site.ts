@@ -46,7 +46,9 @@ export class Site {
       const sites = Object.entries(Object.getOwnPropertyDescriptors(owner))
         .filter(([name, { value }]) => name !== 'constructor' && typeof value === 'function')
         .map(([name]) => new Site(type, owner, name, lookups));
-      const copied = sites.flatMap(({ name, declaredAs }) => (name === declaredAs ? [] : declaredAs));
+      const copied = sites.flatMap(({ name, declaredAs }) =>
+        name === declaredAs ? [] : declaredAs,
+      );
       return sites.filter(({ transport, name, method }) =>
         transport.kind === 'provider' ? !copied.includes(name) : visible[name] === method,
       );

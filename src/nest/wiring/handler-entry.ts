@@ -35,7 +35,9 @@ function declaredRecordsOf(type: object, name: string): ParameterRecords {
 }
 
 function markAsOurs(records: ParameterRecords): ParameterRecords {
-  return Object.fromEntries(Object.entries(records).map(([key, record]) => [`${key}:${OURS}`, record]));
+  return Object.fromEntries(
+    Object.entries(records).map(([key, record]) => [`${key}:${OURS}`, record]),
+  );
 }
 
 /** An override would inherit the token of the handler that it overrides, but not its entry. */
@@ -52,7 +54,11 @@ function callFrom(site: Site, instance: object, context: ExecutionContext): Call
   const type = classOf(instance);
   const plan = runtime?.registry.planOfMethod(type, site.owner, site.name);
   if (!runtime || !plan) return undefined;
-  return new Call(runtime, plan, createContext(context.getType(), context.getArgs(), type, site.method));
+  return new Call(
+    runtime,
+    plan,
+    createContext(context.getType(), context.getArgs(), type, site.method),
+  );
 }
 
 /** The token is at `index`. Without it, Nest would have passed `count` arguments. */

@@ -23,7 +23,8 @@ export interface RegistryOptions extends SiteLookups {
 /** Nest may know a handler through a wrapper that has kept only its name. */
 function isWrapperOf({ site }: Plan, handler: Method): boolean {
   const { transport, name, type } = site;
-  if (transport.kind === 'provider' || handler.name.replace(/^(bound )+/, '') !== name) return false;
+  if (transport.kind === 'provider' || handler.name.replace(/^(bound )+/, '') !== name)
+    return false;
   // A message handler that has lost its metadata has lost our enhancers, and is left to its entry.
   return !transport.needsOwnEnhancers || transport.handles(handler, type);
 }

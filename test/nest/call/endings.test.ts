@@ -26,14 +26,20 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
       @Get('slow') slow() {
         return slow.pass();
       }
-      @Get('export') @RateLimit({ name: 'n', key: 'all', algorithm: 'concurrency', max: 2 }) export() {
+      @Get('export')
+      @RateLimit({ name: 'n', key: 'all', algorithm: 'concurrency', max: 2 })
+      export() {
         exported++;
       }
     }
     const { url, used } = await start(Routes);
     const socket = connect(Number(new URL(url).port), '127.0.0.1');
     await once(socket, 'connect');
-    socket.write(['slow', 'export', 'export'].map((path) => `GET /${path} HTTP/1.1\r\nHost: a\r\n\r\n`).join(''));
+    socket.write(
+      ['slow', 'export', 'export']
+        .map((path) => `GET /${path} HTTP/1.1\r\nHost: a\r\n\r\n`)
+        .join(''),
+    );
     await until(() => exported === 2);
     expect(await used()).toBe(2);
     socket.destroy();
@@ -43,7 +49,8 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
 
   test('count sees a redirect, from the handler or from a guard that gives no verdict', async () => {
     const redirecting = {
-      canActivate: (context) => new Promise<boolean>(() => context.getArgByIndex(1).status(302).send()),
+      canActivate: (context) =>
+        new Promise<boolean>(() => context.getArgByIndex(1).status(302).send()),
     };
     @Controller()
     @RateLimit({ ...FIVE, count: ({ status }) => status === 302 })
@@ -55,7 +62,12 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     }
     const { post, used } = await start(Routes);
     const seen = [];
-    for (const [path, status] of [['handler', 200], ['handler', 302], ['handler', 503], ['guard']]) {
+    for (const [path, status] of [
+      ['handler', 200],
+      ['handler', 302],
+      ['handler', 503],
+      ['guard'],
+    ]) {
       await post(`/${path}`, { status });
       seen.push(await used());
     }

@@ -30,7 +30,9 @@ describe.each([...HTTP_KITS, ...OTHER_KITS])('on $name', (kit) => {
 
   async function start(host, options = {}) {
     let limiter: RateLimiter;
-    const providers = [{ provide: 'probe', inject: [RateLimiter], useFactory: (it) => (limiter = it) }];
+    const providers = [
+      { provide: 'probe', inject: [RateLimiter], useFactory: (it) => (limiter = it) },
+    ];
     const app = await kit.start(host, { providers, options: { clock: fakeClock(), ...options } });
     const used = async (name: string) => (await limiter.peek({ name, key: 'all' })).used;
     return { ...app, limiter, used };
@@ -54,7 +56,11 @@ describe.each([...HTTP_KITS, ...OTHER_KITS])('on $name', (kit) => {
     const input = { id: 'a', token: 'ann' };
     expect([await call('one', input), await call('one', input)]).toMatchObject([OK, REFUSED]);
     const asked = consume.mock.calls.slice(0, 3).map(([[{ name, key }]]: any) => [name, key]);
-    expect(asked).toEqual([['request', expect.any(String)], ['user', 'ann'], ['argument', 'a']]);
+    expect(asked).toEqual([
+      ['request', expect.any(String)],
+      ['user', 'ann'],
+      ['argument', 'a'],
+    ]);
 
     consume.mockResolvedValue({ allowed: true } as never);
     expect(await call('one', input)).toEqual(OK);
@@ -132,23 +138,26 @@ describe.each([...HTTP_KITS, ...OTHER_KITS])('on $name', (kit) => {
     expect([await used('calls'), await used('tokens')]).toEqual([1, 700]);
   });
 
-  test.each([true, false])('without a rule that applies, the decision is unlimited (enabled: %s)', async (enabled) => {
-    const given = [];
-    @Host()
-    class Handlers {
-      @Handler() @RateLimit({ ...MINUTE, skip: () => true }) one(@RateLimitDecision() decision) {
-        return (given.push(decision), ok());
+  test.each([true, false])(
+    'without a rule that applies, the decision is unlimited (enabled: %s)',
+    async (enabled) => {
+      const given = [];
+      @Host()
+      class Handlers {
+        @Handler() @RateLimit({ ...MINUTE, skip: () => true }) one(@RateLimitDecision() decision) {
+          return (given.push(decision), ok());
+        }
+        @Handler() @SkipRateLimit() two(@RateLimitDecision() decision) {
+          return (given.push(decision), ok());
+        }
       }
-      @Handler() @SkipRateLimit() two(@RateLimitDecision() decision) {
-        return (given.push(decision), ok());
-      }
-    }
-    const { call } = await start(Handlers, { enabled });
-    expect([await call('one'), await call('two')]).toEqual([OK, OK]);
-    const unlimited = { allowed: true, remaining: Infinity, limits: [] };
-    expect(given).toMatchObject([unlimited, unlimited]);
-    await given[0].settle(5);
-  });
+      const { call } = await start(Handlers, { enabled });
+      expect([await call('one'), await call('two')]).toEqual([OK, OK]);
+      const unlimited = { allowed: true, remaining: Infinity, limits: [] };
+      expect(given).toMatchObject([unlimited, unlimited]);
+      await given[0].settle(5);
+    },
+  );
 
   test('a concurrency limit that comes with the call is freed at its end', async () => {
     const limits = [{ algorithm: 'concurrency', max: 1 }];

@@ -14,7 +14,12 @@ const collectGarbage = runInNewContext('gc');
 
 const TOKENS = { name: 'tokens', key: 'all', max: 100_000, window: '1h', cost: 100 };
 const SLOT = { name: 'slot', key: 'all', algorithm: 'concurrency', max: 1 } as const;
-const CHUNKS = [{ usage: null }, { usage: { tokens: 9000 } }, { usage: { tokens: 12_000 } }, '[DONE]'];
+const CHUNKS = [
+  { usage: null },
+  { usage: { tokens: 9000 } },
+  { usage: { tokens: 12_000 } },
+  '[DONE]',
+];
 
 async function* generate(fails = false) {
   for (const chunk of CHUNKS) {

@@ -56,7 +56,9 @@ test.each([
 
 test('the boot stops if guards get a copy of the arguments', async () => {
   const { createContext } = GuardsConsumer.prototype;
-  jest.spyOn(GuardsConsumer.prototype, 'createContext').mockImplementation((args, ...rest) => createContext([...args], ...rest));
+  jest
+    .spyOn(GuardsConsumer.prototype, 'createContext')
+    .mockImplementation((args, ...rest) => createContext([...args], ...rest));
   await expect(startContext()).rejects.toThrow(failure('GuardsConsumer.tryActivate'));
 });
 

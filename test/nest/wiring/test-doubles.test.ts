@@ -33,10 +33,16 @@ class Routes {
   @Get('argument/:id') @RateLimit({ key: '#id', ...ONCE }) argument(@Param('id') id: string) {}
 }
 
-async function start(imports: any[], configure: (builder: TestingModuleBuilder) => unknown = () => {}) {
+async function start(
+  imports: any[],
+  configure: (builder: TestingModuleBuilder) => unknown = () => {},
+) {
   const builder = Test.createTestingModule({ imports, controllers: [Routes], providers: [Sms] });
   configure(builder);
-  const app = (await builder.compile()).createNestApplication({ logger: false, forceCloseConnections: true });
+  const app = (await builder.compile()).createNestApplication({
+    logger: false,
+    forceCloseConnections: true,
+  });
   afterTest(() => app.close());
   await app.listen(0, '127.0.0.1');
   const url = await app.getUrl();
@@ -53,11 +59,17 @@ test('the interceptor is bound to a handler with an argument key, and to no othe
   const intercept = jest.spyOn(RateLimitInterceptor.prototype, 'intercept');
   afterTest(() => intercept.mockRestore());
   expect(await both()).toEqual([200, 429, 200, 429]);
-  expect(intercept.mock.calls.map(([context]) => context.getHandler().name)).toEqual(['argument', 'argument']);
+  expect(intercept.mock.calls.map(([context]) => context.getHandler().name)).toEqual([
+    'argument',
+    'argument',
+  ]);
 });
 
 test('a RateLimiter that allows lets everything pass, and its answer is the decision', async () => {
-  const { sms, both } = await start([RateLimitModule.forRoot()], answering({ allowed: true, remaining: 7 }));
+  const { sms, both } = await start(
+    [RateLimitModule.forRoot()],
+    answering({ allowed: true, remaining: 7 }),
+  );
   expect(await both()).toEqual([200, 200, 200, 200]);
   expect([await sms.send('1'), await sms.send('1')]).toEqual(['sent 7', 'sent 7']);
 });
@@ -89,7 +101,10 @@ describe.each([
     class Reader {
       constructor(@Inject(RATE_LIMIT_OPTIONS) readonly options) {}
     }
-    const module = await Test.createTestingModule({ imports: [limits()], providers: [Reader] }).compile();
+    const module = await Test.createTestingModule({
+      imports: [limits()],
+      providers: [Reader],
+    }).compile();
     afterTest(() => module.close());
     expect(module.get(Reader).options).toEqual({ prefix: 'mine' });
   });
@@ -108,7 +123,9 @@ describe.each<[string, any]>([
   });
 
   test('limits them with the module', async () => {
-    const { sms, both } = await start([RateLimitModule.forRoot()], (builder) => builder.useMocker(mocker));
+    const { sms, both } = await start([RateLimitModule.forRoot()], (builder) =>
+      builder.useMocker(mocker),
+    );
     expect(await sms.send('1')).toBe('sent 0');
     await expect(sms.send('1')).rejects.toThrow(RateLimitException);
     expect(await both()).toEqual([200, 429, 200, 429]);

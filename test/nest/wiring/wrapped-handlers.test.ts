@@ -1,11 +1,27 @@
 import { CacheInterceptor, CacheModule } from '@nestjs/cache-manager';
-import { Controller, Get, Inject, Injectable, Module, Param, Scope, UseInterceptors } from '@nestjs/common';
+import {
+  Controller,
+  Get,
+  Inject,
+  Injectable,
+  Module,
+  Param,
+  Scope,
+  UseInterceptors,
+} from '@nestjs/common';
 import { APP_INTERCEPTOR, LazyModuleLoader, NestFactory } from '@nestjs/core';
 import { MessagePattern, Payload } from '@nestjs/microservices';
 import { initContract } from '@ts-rest/core';
 import { TsRestHandler, tsRestHandler } from '@ts-rest/nest';
 import { RateLimit, RateLimitException, SkipRateLimit } from 'nestjs-ratelimit';
-import { ADAPTERS, afterTest, rootModule, startApp, startContext, statuses } from '../../support/apps.js';
+import {
+  ADAPTERS,
+  afterTest,
+  rootModule,
+  startApp,
+  startContext,
+  statuses,
+} from '../../support/apps.js';
 import { proxyClient } from '../transports/clients.js';
 import { tcpOptions } from '../transports/kits.js';
 
@@ -41,7 +57,9 @@ describe.each([Scope.DEFAULT, Scope.REQUEST])('routes in scope %i', (scope) => {
       }
       @Get('global') global() {}
       @Get('user') @SkipRateLimit() @RateLimit({ key: '$user.id', ...ONCE }) user() {}
-      @Get('argument/:id') @SkipRateLimit() @RateLimit({ key: '#id', ...ONCE }) argument(@Param('id') id) {
+      @Get('argument/:id') @SkipRateLimit() @RateLimit({ key: '#id', ...ONCE }) argument(
+        @Param('id') id,
+      ) {
         return id;
       }
     }
@@ -58,17 +76,29 @@ describe.each([Scope.DEFAULT, Scope.REQUEST])('routes in scope %i', (scope) => {
 
   test.each<[string, any]>([
     ['binds', (method) => method],
-    ['wraps', (method) => (...args) => method(...args)],
+    [
+      'wraps',
+      (method) =>
+        (...args) =>
+          method(...args),
+    ],
     ['wraps with fewer arguments', (method) => (first) => method(first)],
   ])('keep their limits when the constructor %s them', async (_name, wrap) => {
-    const { url } = await startApp({ controllers: [routes(wrap)], options: { global: [ONCE] }, configure: signIn });
+    const { url } = await startApp({
+      controllers: [routes(wrap)],
+      options: { global: [ONCE] },
+      configure: signIn,
+    });
     await expectLimits(url);
   });
 
   test('keep their limits under instrument.instanceDecorator', async () => {
     const module = rootModule({ global: [ONCE] }, { controllers: [routes()] });
     const options = { logger: false as const, forceCloseConnections: true, abortOnError: false };
-    const app = await NestFactory.create(module, { ...options, instrument: { instanceDecorator: trace } });
+    const app = await NestFactory.create(module, {
+      ...options,
+      instrument: { instanceDecorator: trace },
+    });
     afterTest(() => app.close());
     signIn(app);
     await app.listen(0, '127.0.0.1');
@@ -96,12 +126,15 @@ test('message handlers and providers keep their limits under instrument.instance
     }
   }
   const server = await tcpOptions();
-  const app = await NestFactory.createMicroservice(rootModule({}, { controllers: [Jobs], providers: [Partner] }), {
-    ...(server as object),
-    logger: false,
-    abortOnError: false,
-    instrument: { instanceDecorator: trace },
-  });
+  const app = await NestFactory.createMicroservice(
+    rootModule({}, { controllers: [Jobs], providers: [Partner] }),
+    {
+      ...(server as object),
+      logger: false,
+      abortOnError: false,
+      instrument: { instanceDecorator: trace },
+    },
+  );
   afterTest(() => app.close());
   await app.listen();
   const call = proxyClient(server);
@@ -130,18 +163,22 @@ describe('a lazy module', () => {
     class User {
       constructor(@Inject('partner') readonly partner) {}
     }
-    await expectLimited((await load([{ provide: 'partner', ...provider() }, User])).get(User).partner);
+    await expectLimited(
+      (await load([{ provide: 'partner', ...provider() }, User])).get(User).partner,
+    );
   });
 
   test('fails to load with a bad rule', async () => {
     class Broken {
       @RateLimit({ key: '#nobody', ...ONCE }) async call() {}
     }
-    await expect(load([{ provide: 'broken', useFactory: () => new Broken() }])).rejects.toThrow('Broken.call');
+    await expect(load([{ provide: 'broken', useFactory: () => new Broken() }])).rejects.toThrow(
+      'Broken.call',
+    );
   });
 });
 
-test.each(['class', 'global'])("a %s CacheInterceptor hides no $user rule", async (level) => {
+test.each(['class', 'global'])('a %s CacheInterceptor hides no $user rule', async (level) => {
   @Controller()
   @UseInterceptors(...(level === 'class' ? [CacheInterceptor] : []))
   class Routes {
@@ -178,7 +215,11 @@ describe.each(ADAPTERS)('a ts-rest multi-route handler on %s', (adapter) => {
       }
     }
     const descriptor = Object.getOwnPropertyDescriptor(Posts.prototype, 'handler');
-    Object.defineProperty(Posts.prototype, 'handler', Reflect.decorate(decorators, Posts.prototype, 'handler', descriptor));
+    Object.defineProperty(
+      Posts.prototype,
+      'handler',
+      Reflect.decorate(decorators, Posts.prototype, 'handler', descriptor),
+    );
     return Posts;
   }
 
@@ -186,18 +227,30 @@ describe.each(ADAPTERS)('a ts-rest multi-route handler on %s', (adapter) => {
     const start = (decorator, options = {}) => {
       const decorators = [decorator, TsRestHandler(contract)];
       if (place === 'below') decorators.reverse();
-      return startApp({ adapter, options, trustProxy: true, controllers: [controller(...decorators)] });
+      return startApp({
+        adapter,
+        options,
+        trustProxy: true,
+        controllers: [controller(...decorators)],
+      });
     };
 
     test('has a budget for each route and client', async () => {
       const { get } = await start(RateLimit(ONCE));
-      const from = (path: string, host: number) => get(path, { 'x-forwarded-for': `192.0.2.${host}` });
+      const from = (path: string, host: number) =>
+        get(path, { 'x-forwarded-for': `192.0.2.${host}` });
       expect(await statuses(3, (i) => from('/posts', [1, 1, 2][i]))).toEqual([200, 429, 200]);
       expect(await statuses(2, () => from('/posts/1', 1))).toEqual([200, 429]);
     });
 
     test('gives finalCost the body of the answer', async () => {
-      const rule = { name: 'n', key: 'all', max: 99, window: '1m', finalCost: (body) => body.tokens };
+      const rule = {
+        name: 'n',
+        key: 'all',
+        max: 99,
+        window: '1m',
+        finalCost: (body) => body.tokens,
+      };
       const { get, limiter } = await start(RateLimit(rule));
       await get('/posts');
       expect((await limiter.peek({ name: 'n' })).used).toBe(7);
