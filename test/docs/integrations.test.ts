@@ -50,7 +50,8 @@ describeWithRedis('on Redis', () => {
     }
     const partner = await startApp({
       controllers: [Partner],
-      configure: (app) => app.use((_request, _response, next) => (arrivals.push(Date.now()), next())),
+      configure: (app) =>
+        app.use((_request, _response, next) => (arrivals.push(Date.now()), next())),
     });
     const PARTNER_URL = partner.url;
 
@@ -166,7 +167,13 @@ it('charges a GraphQL operation by its complexity', async () => {
           estimators: [fieldExtensionsEstimator(), simpleEstimator({ defaultComplexity: 1 })],
         });
         const { ip } = contextValue.req;
-        const decision = await limiter.consume({ name: 'points', ip, cost, max: 1000, window: '1m' });
+        const decision = await limiter.consume({
+          name: 'points',
+          ip,
+          cost,
+          max: 1000,
+          window: '1m',
+        });
         if (decision.allowed) return;
         const { message, retryAfter } = new RateLimitException(decision);
         throw new GraphQLError(message, {
@@ -233,7 +240,9 @@ it('answers a refusal in a tRPC procedure with 429', async () => {
   const { post } = await startApp({
     providers: [SmsService],
     configure(app) {
-      const send = procedure.input(z.string()).mutation(({ input }) => app.get(SmsService).send(input));
+      const send = procedure
+        .input(z.string())
+        .mutation(({ input }) => app.get(SmsService).send(input));
       app.use('/trpc', createExpressMiddleware({ router: t.router({ send }) }));
     },
   });

@@ -240,7 +240,10 @@ test('each name keeps its own headers', async () => {
       }),
     );
 
-  const policies = { default: throttled, short: { ...throttled, max: 1, window: '1s', block: '1s' } };
+  const policies = {
+    default: throttled,
+    short: { ...throttled, max: 1, window: '1s', block: '1s' },
+  };
   const { get } = await startApp({
     options: { policies, global: ['default', 'short'], headers, clock: fakeClock() },
     controllers,
