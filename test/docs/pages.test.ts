@@ -1,5 +1,5 @@
 // The examples that open the manual's pages, and the smaller ones within them.
-import { Body, Controller, Get, Injectable, Post } from '@nestjs/common';
+import { Body, Controller, Get, Injectable, Module, Post } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { ClientProxyFactory, EventPattern, Payload, Transport } from '@nestjs/microservices';
 import { Redis } from 'ioredis';
@@ -9,6 +9,7 @@ import {
   RateLimitException,
   type RateLimitModuleOptions,
 } from 'nestjs-ratelimit';
+import { RateLimitAdminModule } from 'nestjs-ratelimit/admin';
 import {
   afterTest,
   fakeClock,
@@ -241,6 +242,21 @@ it('metrics: a listener hears of each refusal', async () => {
   const { limiter } = await startContext(options);
   for (let i = 0; i < 2; i++) await limiter.consume({ name: 'sms', max: 1, window: '1m' });
   expect(lines).toEqual(['Refused by sms']);
+});
+
+it('operating: the page is behind its guard', async () => {
+  class OperatorGuard {
+    canActivate = (context) => context.switchToHttp().getRequest().headers.cookie === 'operator';
+  }
+
+  @Module({
+    imports: [RateLimitAdminModule.register({ path: 'admin/limits', guards: [OperatorGuard] })],
+  })
+  class OperationsModule {}
+
+  const { get } = await startApp({ imports: [OperationsModule] });
+  expect((await get('/admin/limits/api/rules')).status).toBe(403);
+  expect((await get('/admin/limits/api/rules', { cookie: 'operator' })).status).toBe(200);
 });
 
 describeWithRedis('on Redis', () => {
