@@ -37,7 +37,7 @@ const signIn = (app) =>
 
 /** Gives a new anonymous function each time that a method is read, as tracing libraries do. */
 function trace(instance: any) {
-  if (!/^(Routes|Jobs|Partner)$/.test(instance?.constructor?.name)) return instance;
+  if (typeof instance !== 'object' || !instance) return instance;
   return new Proxy(instance, {
     get(target, name) {
       const member = target[name];
@@ -45,6 +45,17 @@ function trace(instance: any) {
       return (...args) => member.apply(target, args);
     },
   });
+}
+
+/** Puts a wrapper of each method on the instance itself. */
+function traceInPlace(instance: any) {
+  if (typeof instance !== 'object' || !instance || instance instanceof Map) return instance;
+  const members = Object.getOwnPropertyDescriptors(Object.getPrototypeOf(instance) ?? {});
+  for (const [name, { value }] of Object.entries(members)) {
+    if (typeof value !== 'function' || name in Object.prototype) continue;
+    instance[name] = (...args) => value.apply(instance, args);
+  }
+  return instance;
 }
 
 describe.each([Scope.DEFAULT, Scope.REQUEST])('routes in scope %i', (scope) => {
@@ -92,18 +103,21 @@ describe.each([Scope.DEFAULT, Scope.REQUEST])('routes in scope %i', (scope) => {
     await expectLimits(url);
   });
 
-  test('keep their limits under instrument.instanceDecorator', async () => {
-    const module = rootModule({ global: [ONCE] }, { controllers: [routes()] });
-    const options = { logger: false as const, forceCloseConnections: true, abortOnError: false };
-    const app = await NestFactory.create(module, {
-      ...options,
-      instrument: { instanceDecorator: trace },
-    });
-    afterTest(() => app.close());
-    signIn(app);
-    await app.listen(0, '127.0.0.1');
-    await expectLimits(await app.getUrl());
-  });
+  test.each([trace, traceInPlace])(
+    'keep their limits under the instanceDecorator %p',
+    async (decorator) => {
+      const module = rootModule({ global: [ONCE] }, { controllers: [routes()] });
+      const options = { logger: false as const, forceCloseConnections: true, abortOnError: false };
+      const app = await NestFactory.create(module, {
+        ...options,
+        instrument: { instanceDecorator: decorator },
+      });
+      afterTest(() => app.close());
+      signIn(app);
+      await app.listen(0, '127.0.0.1');
+      await expectLimits(await app.getUrl());
+    },
+  );
 });
 
 class Partner {
