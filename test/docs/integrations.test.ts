@@ -6,6 +6,7 @@ import {
   type ArgumentsHost,
   Catch,
   Controller,
+  type ExecutionContext,
   Get,
   Inject,
   Injectable,
@@ -112,7 +113,7 @@ describeWithRedis('on Redis', () => {
     await queue.addBulk(tenants.map((tenant) => ({ name: 'mail', data: { tenant } })));
     await until(async () => (await queue.getCompletedCount()) === 4);
     expect(sent).toEqual(['big', 'big', 'small', 'big']);
-    expect(await queue.getFailedCount()).toBe(0);
+    expect((await queue.getCompleted()).map((job) => job.attemptsMade)).toEqual([1, 1, 1, 1]);
   });
 
   it('leaves no slot behind when a serverless handler returns', async () => {
@@ -201,12 +202,13 @@ it('charges a GraphQL operation by its complexity', async () => {
 it.each(ADAPTERS)('limits requests that reach no route on %s', async (adapter) => {
   @Catch(NotFoundException)
   class NotFoundLimit extends BaseExceptionFilter {
-    @Inject(RateLimiter) private readonly limiter: RateLimiter;
+    @Inject(RateLimiter) private readonly limiter!: RateLimiter;
 
     async catch(notFound: NotFoundException, host: ArgumentsHost) {
       const { ip } = host.switchToHttp().getRequest();
+      const limit = { name: 'not-found', ip, max: 20, window: '1m' };
       try {
-        await this.limiter.enforce({ name: 'not-found', ip, max: 20, window: '1m' }, host);
+        await this.limiter.enforce(limit, host as ExecutionContext);
         super.catch(notFound, host);
       } catch (refusal) {
         super.catch(refusal, host);

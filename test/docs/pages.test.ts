@@ -246,7 +246,9 @@ it('metrics: a listener hears of each refusal', async () => {
 
 it('operating: the page is behind its guard', async () => {
   class OperatorGuard {
-    canActivate = (context) => context.switchToHttp().getRequest().headers.cookie === 'operator';
+    canActivate(context) {
+      return context.switchToHttp().getRequest().headers.cookie === 'operator';
+    }
   }
 
   @Module({
