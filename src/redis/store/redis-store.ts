@@ -17,20 +17,20 @@ import type { Shards } from './shards.js';
 /** The calls in flight are spread over this many batches, so that Redis and the process overlap. */
 const BATCHES_IN_FLIGHT = 4;
 const MIN_SPLIT_BATCH = 2;
+/** More calls than this fill several batches, which overlap by themselves. */
+const MAX_SPLIT_LOAD = 32;
 
 /** The batch that is being filled for one partition. */
 interface Gathering {
   batch: Batch;
   readonly shard: Shard;
-  /** This turn's previous batch of the partition, if that was sent because it was full. */
-  full: Batch | undefined;
 }
 
 /** Gathers the operations of one event-loop turn into script calls, one partition in each. */
 export class RedisStore implements RemoteStore {
   private gatherings = new Map<Partition, Gathering>();
   /** This turn's last operation on each key value. Joining only that one keeps the order. */
-  private lastOnKey = new Map<string, Operation>();
+  private lastOnKey = new Map<string, Operation<Batch>>();
   private operationsThisTurn = 0;
   private waitedMs = 0;
   private sendIsDue = false;
@@ -101,7 +101,11 @@ export class RedisStore implements RemoteStore {
     const operation = { claims, change, callers: [caller], batch };
     batch.add(operation);
     this.operationsThisTurn++;
-    for (const { key } of claims) this.lastOnKey.set(key, operation);
+    for (const { key } of claims) {
+      const earlier = this.lastOnKey.get(key);
+      if (earlier) batch.follow(earlier.batch);
+      this.lastOnKey.set(key, operation);
+    }
     if (this.sendIsDue) return;
     this.sendIsDue = true;
     setImmediate(this.sendNow);
@@ -112,13 +116,12 @@ export class RedisStore implements RemoteStore {
     const gathering = this.gatherings.get(partition);
     if (gathering === undefined) {
       const batch = new Batch(typeof partition === 'number' ? partition : 0);
-      this.gatherings.set(partition, { batch, shard, full: undefined });
+      this.gatherings.set(partition, { batch, shard });
       return batch;
     }
     const { batch } = gathering;
     if (!batch.full && batch.operations.length < this.splitSize(shard)) return batch;
     detached(() => this.send(gathering));
-    gathering.full = batch.full ? batch : undefined;
     return (gathering.batch = new Batch(batch.slot));
   }
 
@@ -127,7 +130,7 @@ export class RedisStore implements RemoteStore {
    * wait for Redis while the process idles, and the other way round. A new burst is not split.
    */
   private splitSize({ recentLoad }: Shard): number {
-    if (this.operationsThisTurn >= recentLoad) return Infinity;
+    if (this.operationsThisTurn >= recentLoad || recentLoad > MAX_SPLIT_LOAD) return Infinity;
     return Math.max(MIN_SPLIT_BATCH, recentLoad / BATCHES_IN_FLIGHT);
   }
 
@@ -146,9 +149,9 @@ export class RedisStore implements RemoteStore {
     this.waitedMs = 0;
   };
 
-  private send({ batch, shard, full }: Gathering): void {
+  private send({ batch, shard }: Gathering): void {
     batch.sealed = true;
-    shard.send(batch, this.waitedMs, full !== undefined && batch.mustWaitFor(full));
+    shard.send(batch, this.waitedMs, batch.mustWait);
   }
 
   /** The database has been given shards while we run, so key values no longer share a script. */
