@@ -1,5 +1,4 @@
 import type { CounterKind } from '../../core/model/budget.js';
-import { counterIdOf } from '../../core/model/claim.js';
 import type { KeyLayout } from '../key-layout.js';
 import type { Script } from '../scripts.js';
 import type { Operation } from './operation.js';
@@ -95,20 +94,6 @@ export class Batch {
     return this.predecessors.some(
       (earlier) =>
         earlier.script !== this.script || (earlier.hasCalendar && earlier.entry === 'change'),
-    );
-  }
-
-  /**
-   * Whether this batch could overtake an earlier one on a counter of both, if it were sent at once.
-   * The earlier batch is sent again when Redis lacks its script, or when it has missed a period.
-   */
-  mustWaitFor(earlier: Batch): boolean {
-    const mayOvertake =
-      this.script !== earlier.script || (earlier.hasCalendar && earlier.entry === 'change');
-    if (!mayOvertake) return false;
-    const counters = new Set(earlier.operations.flatMap(({ claims }) => claims.map(counterIdOf)));
-    return this.operations.some(({ claims }) =>
-      claims.some((claim) => counters.has(counterIdOf(claim))),
     );
   }
 
