@@ -12,6 +12,7 @@ import { firstValueFrom } from 'rxjs';
 import { io } from 'socket.io-client';
 import { AppModule, metricReader } from './app.module.js';
 import { ClassService, HttpController } from './features.js';
+import { checkHooks } from './hooks.js';
 
 export type CreateApp = (module: Type) => Promise<INestApplication>;
 
@@ -237,6 +238,8 @@ export const scenarios: Record<string, () => Promise<void>> = {
     }
     equal(await redis.ping(), 'PONG');
   },
+
+  "the hooks into Nest's pipeline": () => checkHooks(createApp),
 
   async 'a missing forRoot stops the boot'() {
     for (const metadata of [{ controllers: [SmallController] }, { providers: [ClassService] }]) {
