@@ -98,7 +98,8 @@ function chargesOf(claims: readonly Claim[], units: number): Claim[] {
   const someWeighted = counted.some(({ quota }) => quota.rule.traits.weighted);
   return counted.map(({ key, quota: { rule, max } }) => {
     const cost = rule.traits.weighted === someWeighted ? units : 0;
-    return { key, quota: { ...rule.quota(max, cost), held: 0 } };
+    // The answer tells whether one more unit would pass.
+    return { key, quota: { ...rule.quota(max, cost, 1), held: 0 } };
   });
 }
 

@@ -117,7 +117,7 @@ export class Runtime implements App {
     const providers = new Providers(host.modules);
     const registrations = registrationsOf(host.modules);
     const classNames = new ClassNames(registrations.filter(({ type }) => firstRuleSite(type)));
-    const planner = new Planner(this.catalog, classNames, options.policies, options.global);
+    const planner = new Planner(this.catalog, classNames, options);
     const registry = new Registry({
       planner,
       routes,

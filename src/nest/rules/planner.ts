@@ -39,7 +39,14 @@ function handlesEvents({ transport, method }: Site): boolean {
 function checkEventRule({ parsed, rule }: BoundRule): void {
   const { name, settings, limits, max } = parsed;
   const known = parsed.listedQuotas(rule) ?? [{ rule, max: limits ? undefined : max }];
-  const losesEvents = known.some(({ rule: { settings: { shadow, waitMs } }, max }) => !shadow && waitMs === 0 && max !== Infinity);
+  const losesEvents = known.some(
+    ({
+      rule: {
+        settings: { shadow, waitMs },
+      },
+      max,
+    }) => !shadow && waitMs === 0 && max !== Infinity,
+  );
   if (settings.drop || !losesEvents) return;
   throw new RateLimitConfigError(
     `the rule "${name}" would lose the events that it refuses. Give it a wait, such as ` +
@@ -47,19 +54,27 @@ function checkEventRule({ parsed, rule }: BoundRule): void {
   );
 }
 
+export interface PlannerOptions {
+  readonly policies: Readonly<Record<string, RateLimitRule>>;
+  readonly global: readonly unknown[];
+  readonly enabled: boolean;
+}
+
 /** Adds up the module's, the class's and the method's rules into the plan of a site. */
 export class Planner {
   private readonly policies = new Map<string, ParsedRule>();
   private readonly globals: readonly ParsedRule[];
+  /** A test may replace all options by `{ enabled: false }`, which loses the rules that names refer to. */
+  private readonly ignoresNames: boolean;
   /** A module rule keeps one `Rule` at all its sites, so that its calls can be merged. */
   private readonly moduleRules = new Map<RateLimitRule, Rule>();
 
   constructor(
     private readonly catalog: Catalog,
     private readonly classNames: ClassNames,
-    policies: Readonly<Record<string, RateLimitRule>>,
-    global: readonly unknown[],
+    { policies, global, enabled }: PlannerOptions,
   ) {
+    this.ignoresNames = !enabled && global.length === 0 && Object.keys(policies).length === 0;
     for (const [name, options] of Object.entries(policies)) {
       within(`Policy ${quote(name)}`, () => {
         if ((new ParsedRule(options, undefined, '').settings.name ?? name) !== name) {
@@ -94,7 +109,9 @@ export class Planner {
       }));
       const own = layers.flatMap(({ groups }) => groups.flat());
       separate(own);
-      let groups = global.filter(({ match }) => match?.covers(site.routes) ?? true).map((rule) => [rule]);
+      let groups = global
+        .filter(({ match }) => match?.covers(site.routes) ?? true)
+        .map((rule) => [rule]);
       for (const layer of layers) {
         groups = [...this.withoutSkipped(groups, layer.declared, own), ...layer.groups];
       }
@@ -145,7 +162,9 @@ export class Planner {
       if (group.length === 0) {
         throw new RateLimitConfigError('@RateLimit() has no rule. Give it one, or a policy name.');
       }
-      const rules = group.map((rule) => this.parse(rule, site, scope));
+      const rules = group
+        .filter((rule) => !(this.ignoresNames && typeof rule === 'string'))
+        .map((rule) => this.parse(rule, site, scope));
       if (rules.some(({ match }) => match)) throw new RateLimitConfigError(MATCH_IS_GLOBAL);
       for (const rule of rules) this.checkDrop(rule, reach);
       return rules;
@@ -178,7 +197,7 @@ export class Planner {
     const skipped = skips.flat().map((name) => (typeof name === 'string' ? name.trim() : name));
     const known = [...this.policies.keys(), ...[...this.globals, ...own].map(({ name }) => name)];
     const unknown = skipped.filter((name) => !known.includes(name as string));
-    if (unknown.length > 0) {
+    if (unknown.length > 0 && !this.ignoresNames) {
       throw new RateLimitConfigError(
         `@SkipRateLimit names ${quote(unknown[0])}, which is no policy, global rule or rule of ` +
           `this class. ${known.length > 0 ? `Use one of ${known.join(', ')}.` : 'Remove the name.'}`,

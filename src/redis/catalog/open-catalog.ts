@@ -6,7 +6,7 @@ import { RedisLimitIndex } from './redis-limit-index.js';
 export interface SharedCatalog {
   readonly limitIndexStore: LimitIndexStore;
   /** Stops the work in the background. Call it before the store closes. */
-  close(): Promise<void>;
+  readonly close: () => Promise<void>;
 }
 
 /** Connects the catalog to those of other processes, and starts to migrate old keys. It never rejects. */
