@@ -4,22 +4,23 @@
   A counter is a string of seven doubles: endsAt, used, pending, max, blockedUntil, expiresAt and
   generation. The client sends a calendar's period. Other periods are aligned to the epoch.
 ]]
+--- @include "includes/constants"
+
 local RECORD = '>ddddddd'
+local RECORD_SIZE = struct.size(RECORD)
 -- An end that is more windows away than this was stored before the clock stepped back.
 local FURTHEST_END = 1.1
 
-local function load(key)
-  local record = redis.pcall('GET', key)
+local function load(counter, key)
+  local record = tryCall('GET', key)
   local endsAt, used, pending, max, blockedUntil, expiresAt, generation = 0, 0, 0, 0, 0, 0, 0
-  if type(record) == 'table' then return nil, record.err end
   if record then
-    if #record ~= struct.size(RECORD) then return nil end
+    -- An error reply is a table, whose length is 0.
+    if #record ~= RECORD_SIZE then return record.err or WRONG_TYPE end
     endsAt, used, pending, max, blockedUntil, expiresAt, generation = unpackRecord(RECORD, record)
   end
-  return {
-    key = key, endsAt = endsAt, used = used, pending = pending, max = max,
-    blockedUntil = blockedUntil, expiresAt = expiresAt, generation = generation, changed = false,
-  }
+  counter.endsAt, counter.used, counter.pending, counter.max = endsAt, used, pending, max
+  counter.blockedUntil, counter.expiresAt, counter.generation = blockedUntil, expiresAt, generation
 end
 
 -- SETRANGE, unlike SET, leaves the key's expiry as it is.

@@ -28,13 +28,13 @@ local EXACT_ENTRIES = 100
 -- A window touches at most one cell more, so merging each cell's entries makes room in a full log.
 local CELLS = 100
 
-local function load(key)
-  local members = redis.pcall('ZRANGE', key, '0', '0')
+local function load(counter, key)
+  local members = tryCall('ZRANGE', key, '0', '0')
   local member = members[1]
   local time, units, held, used, max, generation = 0, 0, 0, 0, 0, 0
   local oldest, expiresAt, pending, blockedUntil = 0, 0, 0, 0
   if not member then
-    if members.err then return nil, members.err end
+    if members.err then return members.err end
   elseif #member == BRIEF_SIZE then
     time, units, used, max, generation, oldest, expiresAt = unpackRecord(BRIEF, member)
     oldest, expiresAt = time - oldest, time + expiresAt
@@ -42,13 +42,12 @@ local function load(key)
     time, units, held, used, max, generation, oldest, expiresAt, pending, blockedUntil =
       unpackRecord(FULL, member)
   else
-    return nil
+    return WRONG_TYPE
   end
-  return {
-    key = key, member = member, time = time, units = units, held = held, oldest = oldest,
-    used = used, pending = pending, max = max, blockedUntil = blockedUntil, expiresAt = expiresAt,
-    generation = generation,
-  }
+  counter.member, counter.entryChanged = member or false, false
+  counter.time, counter.units, counter.held, counter.oldest = time, units, held, oldest
+  counter.used, counter.pending, counter.max, counter.generation = used, pending, max, generation
+  counter.blockedUntil, counter.expiresAt = blockedUntil, expiresAt
 end
 
 -- Gives the time, units and held units of a member.
@@ -171,7 +170,7 @@ local function charge(counter, claim, time, units, held)
     -- Every entry but the newest has a unit, so a log with few units is short without being counted.
     if used >= EXACT_ENTRIES or counter.entryChanged then time = makeWay(counter, claim, time) end
     -- A newest entry that was refunded in full is used again instead of kept.
-    if counter.units > 0 then counter.member, counter.units, counter.held = nil, 0, 0 end
+    if counter.units > 0 then counter.member, counter.units, counter.held = false, 0, 0 end
   end
   counter.time, counter.units, counter.held = time, counter.units + units, counter.held + held
   counter.used, counter.pending = used + units, counter.pending + held

@@ -13,22 +13,22 @@
 --- @include "includes/constants"
 
 local RECORD = '>ddddddddd'
+local RECORD_SIZE = struct.size(RECORD)
 
 -- `advance` works out `used`.
-local function load(key)
-  local record = redis.pcall('GET', key)
+local function load(counter, key)
+  local record = tryCall('GET', key)
   local time, debt, refilled, rate = 0, 0, 0, 0
   local pending, max, blockedUntil, expiresAt, generation = 0, 0, 0, 0, 0
-  if type(record) == 'table' then return nil, record.err end
   if record then
-    if #record ~= struct.size(RECORD) then return nil end
+    -- An error reply is a table, whose length is 0.
+    if #record ~= RECORD_SIZE then return record.err or WRONG_TYPE end
     time, debt, refilled, rate, pending, max, blockedUntil, expiresAt, generation =
       unpackRecord(RECORD, record)
   end
-  return {
-    key = key, time = time, debt = debt, refilled = refilled, rate = rate, pending = pending,
-    max = max, blockedUntil = blockedUntil, expiresAt = expiresAt, generation = generation,
-  }
+  counter.time, counter.debt, counter.refilled, counter.rate = time, debt, refilled, rate
+  counter.pending, counter.max = pending, max
+  counter.blockedUntil, counter.expiresAt, counter.generation = blockedUntil, expiresAt, generation
 end
 
 -- SETRANGE, unlike SET, leaves the key's expiry as it is.

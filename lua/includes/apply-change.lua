@@ -66,5 +66,5 @@ end
 -- Deletes a key, whatever it holds, and reports an empty counter.
 local function reset(reports, key)
   call('DEL', key)
-  reports[#reports + 1] = pack(REPORT, 0, 0, 0, 0, 0, 0, NO_CHARGE, 0)
+  reports[#reports + 1] = pack(REPORT, 0, 0, NO_CHARGE, 0)
 end

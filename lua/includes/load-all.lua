@@ -18,17 +18,14 @@ local function loadAll(claims, firstKey, now)
     local claim, keyIndex = claims[i], firstKey + i - 1
     local period = claim.period
     if period and (now < period.startsAt or now >= period.endsAt) then return CANNOT_RUN end
-    if claim.sameAs then
-      claim.counter = claim.sameAs.counter
-    else
-      local counter, readError = claim.algorithm.load(KEYS[keyIndex])
-      if not counter then
-        if not readError or string.find(readError, 'WRONGTYPE') then return NOT_A_COUNTER end
-        -- An error would lose the reports of earlier operations, so only the first may raise one.
-        if firstKey == 1 then error(readError) end
-        return CANNOT_RUN
-      end
-      claim.counter, counter.keyIndex = counter, keyIndex
+    local counter, key = claim.counter, KEYS[keyIndex]
+    counter.key, counter.keyIndex, counter.changed = key, keyIndex, false
+    local readError = claim.algorithm.load(counter, key)
+    if readError then
+      if string.find(readError, WRONG_TYPE) then return NOT_A_COUNTER end
+      -- An error would lose the reports of earlier operations, so only the first may raise one.
+      if firstKey == 1 then error(readError) end
+      return CANNOT_RUN
     end
   end
 end
@@ -37,7 +34,7 @@ end
 local function skipOperation(reports, claims, failure)
   if failure ~= NOT_A_COUNTER then return false end
   for _ = 1, #claims do
-    reports[#reports + 1] = pack(REPORT, -1, 0, 0, 0, 0, 0, NO_CHARGE, 0)
+    reports[#reports + 1] = pack(DETAILED_REPORT, DETAILS, -1, 0, 0, 0, 0, 0, NO_CHARGE, 0)
   end
   return true
 end

@@ -20,7 +20,7 @@ local struct = struct
       return unpack(fields)
     end,
   }
-local call, pack, unpackRecord = redis.call, struct.pack, struct.unpack
+local call, tryCall, pack, unpackRecord = redis.call, redis.pcall, struct.pack, struct.unpack
 
 -- ARGV[1] is '<seed>', a random number from which new counters take their generation.
 -- A client with a clock of its own sends '<seed> <now> <extra life for keys, in ms>'.

@@ -27,14 +27,19 @@ local function readRun(position, firstKey)
     max, cost = max + 0.0, cost + 0.0
     local claim = {
       algorithm = algorithms[kind], window = window + 0.0, max = max, cost = cost,
-      capacity = max, need = cost, held = 0, blockMs = 0, counter = false,
+      capacity = max, need = cost, held = 0, blockMs = 0,
+      -- Each operation of the run loads its key into this table. An algorithm adds its own fields.
+      counter = {
+        key = '', keyIndex = 0, changed = false, used = 0, pending = 0, max = 0, blockedUntil = 0,
+        expiresAt = 0, generation = 0,
+      },
     }
     if rest ~= '' then
       local capacity, need, held, blockMs, shadow, onGrid, sameAs, period =
         string.match(rest, '^ (%d+) (%d+) (%d+) (%d+) (.) (.) (%d+)(.*)')
       claim.capacity, claim.need, claim.held = capacity + 0.0, need + 0.0, held + 0.0
       claim.blockMs, claim.shadow, claim.onGrid = blockMs + 0.0, shadow == '1', onGrid == '1'
-      claim.sameAs = claims[tonumber(sameAs)]
+      if sameAs ~= '0' then claim.counter = claims[tonumber(sameAs)].counter end
       if period ~= '' then
         local startsAt, endsAt, isExplicit = string.match(period, '(%S+) (%S+) (.)')
         claim.period =

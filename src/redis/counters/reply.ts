@@ -16,18 +16,8 @@ export interface Reply {
 }
 
 const NUMBER_BYTES = 8;
-/** The position of each number in the report on one key. */
-const REPORT = {
-  result: 0,
-  used: 1,
-  pending: 2,
-  resetMs: 3,
-  waitMs: 4,
-  blockedMs: 5,
-  chargeId: 6,
-  generation: 7,
-  length: 8,
-} as const;
+/** This number opens a report that has details. No other report starts with a negative one. */
+const DETAILS = -1;
 /** The counters store a time in six bytes. */
 const MAX_TIME = 2 ** 48;
 
@@ -48,65 +38,91 @@ function numbersOf(data: unknown): number[] | undefined {
   return numbers;
 }
 
+/** What the script says about one key. */
+interface Report {
+  readonly result: number;
+  readonly pending: number;
+  readonly waitMs: number;
+  readonly blockedMs: number;
+  readonly used: number;
+  readonly resetMs: number;
+  readonly chargeId: number;
+  readonly generation: number;
+}
+
+/** Reads the reports that follow the time. Gives undefined if the last one is cut short. */
+function reportsOf(numbers: readonly number[]): Report[] | undefined {
+  const reports: Report[] = [];
+  let at = 1;
+  while (at < numbers.length) {
+    const hasDetails = numbers[at] === DETAILS;
+    if (hasDetails) at++;
+    reports.push({
+      result: hasDetails ? numbers[at++]! : 1,
+      pending: hasDetails ? numbers[at++]! : 0,
+      waitMs: hasDetails ? numbers[at++]! : 0,
+      blockedMs: hasDetails ? numbers[at++]! : 0,
+      used: numbers[at++]!,
+      resetMs: numbers[at++]!,
+      chargeId: numbers[at++]!,
+      generation: numbers[at++]!,
+    });
+  }
+  return at === numbers.length ? reports : undefined;
+}
+
 /**
- * Reads the report at `numbers[at]`. A report on several like calls shows the counter after them all,
- * and the first of them were admitted. For these, `call` picks one, which is told what it would have
- * heard had it asked alone.
+ * A report on several like calls shows the counter after them all, and the first of them were
+ * admitted. For these, `call` picks one, which is told what it would have heard had it asked alone.
  */
-function stateOf(
-  numbers: readonly number[],
-  at: number,
-  quota: Quota,
-  call?: number,
-): CounterState {
-  const admitted = numbers[at + REPORT.result]!;
+function stateOf(report: Report, storeTime: number, quota: Quota, call?: number): CounterState {
+  const admitted = report.result;
   const passed = call !== undefined && call < admitted;
   const chargedLater = passed ? (admitted - 1 - call) * quota.cost : 0;
-  const waitMs = passed ? 0 : numbers[at + REPORT.waitMs]!;
+  const waitMs = passed ? 0 : report.waitMs;
   return {
-    remaining: quota.capacity - numbers[at + REPORT.used]! + chargedLater,
-    resetMs: numbers[at + REPORT.resetMs]!,
+    remaining: quota.capacity - report.used + chargedLater,
+    resetMs: report.resetMs,
     waitMs: waitMs < 0 ? Infinity : waitMs,
-    blockedMs: passed ? 0 : Math.max(0, numbers[at + REPORT.blockedMs]!),
-    chargeId: passed || call === undefined ? numbers[at + REPORT.chargeId]! : NO_CHARGE,
-    generation: numbers[at + REPORT.generation]!,
-    storeTime: numbers[0]!,
+    blockedMs: passed ? 0 : Math.max(0, report.blockedMs),
+    chargeId: passed || call === undefined ? report.chargeId : NO_CHARGE,
+    generation: report.generation,
+    storeTime,
     fallback: undefined,
-    held: numbers[at + REPORT.pending]!,
+    held: report.pending,
   };
 }
 
-/** Reads the reports of one operation, which start at `numbers[at]`. */
-function resultOf(numbers: readonly number[], at: number, operation: Operation): OperationResult {
-  const { claims, callers, change } = operation;
-  const result = numbers[at + REPORT.result]!;
+/** Reads the reports of one operation, which start at `reports[first]`. */
+function resultOf(
+  reports: readonly Report[],
+  first: number,
+  storeTime: number,
+  { claims, callers, change }: Operation,
+): OperationResult {
+  const { result, used } = reports[first]!;
   if (result < 0) return NOT_A_COUNTER;
-  if (callers.length > 1) {
-    return callers.map((_, call) =>
-      claims.map(({ quota }, i) => stateOf(numbers, at + i * REPORT.length, quota, call)),
-    );
-  }
-  const states = claims.map(({ quota }, i) => stateOf(numbers, at + i * REPORT.length, quota));
-  if (change?.verb !== 'recall') return [states];
-  return [[{ ...states[0]!, lastMax: numbers[at + REPORT.used]! > 0 ? result : 0 }]];
+  const statesOf = (call?: number): CounterState[] =>
+    claims.map(({ quota }, i) => stateOf(reports[first + i]!, storeTime, quota, call));
+  if (callers.length > 1) return callers.map((_, call) => statesOf(call));
+  if (change?.verb !== 'recall') return [statesOf()];
+  return [[{ ...statesOf()[0]!, lastMax: used > 0 ? result : 0 }]];
 }
 
 /** Gives undefined if `data` is not a reply to these operations. It never throws. */
 export function decodeReply(operations: readonly Operation[], data: unknown): Reply | undefined {
   const numbers = numbersOf(data);
+  const reports = numbers && reportsOf(numbers);
   const storeTime = numbers?.[0];
-  if (!numbers || storeTime === undefined || Math.abs(storeTime) > MAX_TIME) return undefined;
+  if (!reports || storeTime === undefined || Math.abs(storeTime) > MAX_TIME) return undefined;
   const results: OperationResult[] = [];
-  for (let at = 1; at < numbers.length;) {
+  for (let first = 0; first < reports.length;) {
     const operation = operations[results.length];
-    if (operation === undefined) return undefined;
-    const end = at + operation.claims.length * REPORT.length;
-    if (end > numbers.length) return undefined;
-    if (!operation.change && numbers[at + REPORT.result]! > operation.callers.length) {
+    if (operation === undefined || first + operation.claims.length > reports.length)
       return undefined;
-    }
-    results.push(resultOf(numbers, at, operation));
-    at = end;
+    if (!operation.change && reports[first]!.result > operation.callers.length) return undefined;
+    results.push(resultOf(reports, first, storeTime, operation));
+    first += operation.claims.length;
   }
   return { storeTime, results };
 }
