@@ -2,6 +2,7 @@
 import './embed-page.js';
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { sep } from 'node:path';
+import { flatten } from './lua/flatten.js';
 
 const LUA_FOLDER = new URL('../lua/', import.meta.url);
 const TARGET = new URL('../src/redis/lua.generated.ts', import.meta.url);
@@ -35,8 +36,16 @@ const paths = readdirSync(LUA_FOLDER, { recursive: true })
   .sort();
 const files = Object.fromEntries(paths.map((path) => [path, inlineConstants(resolve(path))]));
 
+/** For each file in lua/algorithms/, the script of a batch that has only single claims of it. */
+const flattened = {};
+for (const path of paths.filter((each) => each.startsWith('algorithms/'))) {
+  const entry = path.endsWith('-changes.lua') ? 'change.lua' : 'decide.lua';
+  flattened[path] = flatten(files[entry].replace('--- @algorithms', () => files[path]));
+}
+
 writeFileSync(
   TARGET,
   '// Generated from lua/ by scripts/embed.js.\n' +
-    `export const files = ${JSON.stringify(files, null, 2)};\n`,
+    `export const files = ${JSON.stringify(files, null, 2)};\n` +
+    `export const flattened = ${JSON.stringify(flattened, null, 2)};\n`,
 );

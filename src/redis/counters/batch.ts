@@ -98,6 +98,6 @@ export class Batch {
   }
 
   private get script(): Script {
-    return scriptFor(this.entry, this.kinds);
+    return scriptFor(this.entry, this.kinds, this.keyCount === this.operations.length);
   }
 }

@@ -1,5 +1,5 @@
 import type { CounterKind } from '../../core/model/budget.js';
-import { files } from '../lua.generated.js';
+import { files, flattened } from '../lua.generated.js';
 import { type Script, scriptOf } from '../scripts.js';
 
 /** The line of an entry file that stands for the algorithms of a batch. */
@@ -17,20 +17,30 @@ const scripts = { decide: new Map<string, Script>(), change: new Map<string, Scr
 /** An entry file in lua/. */
 export type Entry = keyof typeof scripts;
 
-function assemble(entry: Entry, kinds: readonly CounterKind[]): Script {
-  const blocks = kinds.map((kind) => {
-    const name = ALGORITHM_FILES[kind];
-    const source = files[`algorithms/${name}${entry === 'change' ? '-changes' : ''}.lua`];
-    return `do\n${source}end`;
-  });
-  const source = files[`${entry}.lua`].replace(ALGORITHMS_LINE, () => blocks.join('\n'));
-  return { ...scriptOf(source), repliesInBytes: true };
+function pathOf(entry: Entry, kind: CounterKind): keyof typeof flattened {
+  return `algorithms/${ALGORITHM_FILES[kind]}${entry === 'change' ? '-changes' : ''}.lua`;
 }
 
-/** Redis builds all of a script's functions on every call, so a script holds only these algorithms. */
-export function scriptFor(entry: Entry, kinds: readonly CounterKind[]): Script {
-  const id = kinds.length === 1 ? kinds[0]! : [...kinds].sort().join('');
+function assemble(entry: Entry, kinds: readonly CounterKind[]): string {
+  const blocks = [...kinds].sort().map((kind) => `do\n${files[pathOf(entry, kind)]}end`);
+  return files[`${entry}.lua`].replace(ALGORITHMS_LINE, () => blocks.join('\n'));
+}
+
+/**
+ * Redis builds all of a script's functions on every call, so a script holds only these algorithms.
+ * Single claims of one algorithm get the faster form of it that scripts/lua/flatten.js makes.
+ */
+export function scriptFor(
+  entry: Entry,
+  kinds: readonly CounterKind[],
+  hasSingleClaims: boolean,
+): Script {
+  const isFlat = hasSingleClaims && kinds.length === 1;
+  const id = isFlat ? kinds[0]! : `claims of ${[...kinds].sort().join('')}`;
   let script = scripts[entry].get(id);
-  if (script === undefined) scripts[entry].set(id, (script = assemble(entry, [...kinds].sort())));
+  if (script === undefined) {
+    const source = isFlat ? flattened[pathOf(entry, kinds[0]!)] : assemble(entry, kinds);
+    scripts[entry].set(id, (script = { ...scriptOf(source), repliesInBytes: true }));
+  }
   return script;
 }

@@ -203,7 +203,7 @@ describeWithRedis('prefetch', () => {
         if (decision.allowed) admissions.push(admission);
       }
       // A log that is this long is on its grid, where a fetch lasts until the end of its cell.
-      for (let i = 0; i < 30; i++, clock.advance(1)) await call(i % 3, 1);
+      for (let i = 0; i < 105; i++, clock.advance(1)) await call(i % 3, 1);
       for (const { pause, instance, link, step } of history as any[]) {
         clock.advance(pause > 2000 ? 4 * pause : pause);
         if (link) fleet[instance].link[link]();
