@@ -1,4 +1,4 @@
-// Usage: node bench/run.js [--rounds N] [--all]  [part of a workload's name …]
+// Usage: node bench/run.js [--rounds N] [--all]  [start of a workload's name …]
 // Every contender keeps running in a process of its own, and they take turns for short rounds.
 import { fork, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
@@ -106,7 +106,7 @@ async function play({ settings: shared, ours, rivals, also }) {
 const version = spawnSync(redisServer, ['--version'], { encoding: 'utf8' }).stdout.match(/v=\S+/);
 console.log(`${cpus().length} x ${cpus()[0].model}, Node ${process.version}, Redis ${version}`);
 for (const workload of WORKLOADS) {
-  if (positionals.length > 0 && !positionals.some((part) => workload.name.includes(part))) continue;
+  if (positionals.length > 0 && !positionals.some((part) => workload.name.startsWith(part))) continue;
   if (workload.settings.program === 'server.js' && !hasWrk) {
     console.log(`\n${workload.name}: skipped, since wrk is not on PATH.`);
   } else report(workload, await play(workload), values.all);

@@ -2,7 +2,7 @@ import { type AddressKeys, UNKNOWN_ADDRESS } from '../input/address.js';
 import { BadInputError, quote, RateLimitConfigError, within } from '../input/errors.js';
 import { parseMax, readCost, toMax } from '../input/parse.js';
 import type { Claim } from '../model/claim.js';
-import { buildKey, EVERYONE } from '../model/key.js';
+import { buildKey, encodeKey, EVERYONE } from '../model/key.js';
 import type { Rule } from '../model/rule.js';
 import { type Catalog, isComplete, type LimitOptions, type RuleName } from './catalog.js';
 import { claimsOfLimits } from './plan-limits.js';
@@ -73,11 +73,10 @@ export class LimitReader {
           'differ here. Pass the same normalize, or declare the rule here too, under policies.',
       );
     }
-    const values = this.valuesOf(
-      rule,
-      options,
-      keys.lengths.size > 0 ? keys.lengths : SINGLE_VALUE,
-    );
+    const lengths = keys.lengths.size > 0 ? keys.lengths : SINGLE_VALUE;
+// Most keys are one text, which needs none of the lists below.
+if (typeof options.key === 'string' && folds.length <= 1 && !folds[0]?.address) { return encodeKey(options.key, folds[0]) ?? this.addressOf(name, options.ip); }
+const values = this.valuesOf(rule, options, lengths);
     if (values.length === 0) return EVERYONE;
     let addresses: string[] | undefined;
     for (let i = 0; i < values.length; i++) {

@@ -1,6 +1,8 @@
 import { randomUUID } from 'node:crypto';
+import { setTimeout } from 'node:timers';
 import type { Catalog } from '../../core/catalog/catalog.js';
 import type { FormatSync, PublishedFormat } from '../../core/catalog/key-format.js';
+import { detached } from '../../core/detached.js';
 import type { Reporter } from '../../core/model/events.js';
 import { files } from '../lua.generated.js';
 import type { RedisContext } from '../redis-context.js';
@@ -26,12 +28,14 @@ function parseFormat(text: string): PublishedFormat | undefined {
 
 /**
  * Publishes how this process's declared rules treat their keys, and gives the catalog the formats
- * of the other processes. It has no timer: only the use of an undeclared name makes it ask Redis.
+ * of the other processes. Only the use of an undeclared name makes it ask Redis.
  */
 export class RedisFormatSync implements FormatSync {
   private readonly hash: string;
   private revision: string | null = null;
   private checkedAt = -Infinity;
+/** A timer clears this, which spares each call a look at the clock. */
+private isFresh = false;
   private checking: Promise<boolean> | undefined;
   private publishing: Promise<void> | undefined;
 
@@ -51,21 +55,20 @@ export class RedisFormatSync implements FormatSync {
     });
   }
 
-  learned(): void {
+  learned(): void { this.isFresh = false;
     this.checkedAt = -Infinity;
   }
 
   check(): Promise<boolean> | undefined {
-    const age = performance.now() - this.checkedAt;
-    if (age < FRESH_MS) return undefined;
+    if (this.isFresh) return undefined;
     this.checking ??= this.load()
       // While Redis is away, the last known formats hold.
       .catch(() => false)
       .finally(() => {
         this.checking = undefined;
-        this.checkedAt = performance.now();
+        this.checkedAt = performance.now(); this.isFresh = true; detached(() => setTimeout(() => (this.isFresh = false), FRESH_MS).unref());
       });
-    return age < 2 * FRESH_MS ? undefined : this.checking;
+    return performance.now() - this.checkedAt < 2 * FRESH_MS ? undefined : this.checking;
   }
 
   /** It never rejects, since it is called again when Redis returns. */

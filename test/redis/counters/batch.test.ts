@@ -4,7 +4,7 @@ import { seeded } from '../../stores/scenario.js';
 import { batchOf, claimOf } from './fixture.js';
 
 const NOW = Date.UTC(2030, 0, 1);
-const ADMITTED = [1, 1, 0, 1000, 0, 0, NOW, 7];
+const ADMITTED = [1, 1000, NOW, 7];
 const alice = claimOf('alice', 's', 1000, { max: 5 });
 const bob = claimOf('bob', 's', 1000, { max: 5 });
 const bytesOf = (...numbers: number[]) => Buffer.from(new Float64Array(numbers).buffer);
@@ -31,7 +31,7 @@ describe('reading a reply', () => {
     ['a torn number', bytesOf(NOW, ...ADMITTED).subarray(1)],
     ['half an operation', bytesOf(NOW, ...ADMITTED, ...ADMITTED)],
     ['a report too many', bytesOf(NOW, ...ADMITTED, ...ADMITTED, ...ADMITTED, ...ADMITTED)],
-    ['more admissions than calls', bytesOf(NOW, 2, ...ADMITTED.slice(1))],
+    ['more admissions than calls', bytesOf(NOW, -1, 2, 0, 0, 0, ...ADMITTED)],
     ['a number that is none', bytesOf(NOW, 1, NaN, ...ADMITTED.slice(2))],
   ])('takes %s for a failure', (_, data) => {
     expect(batch.read(data)).toBeInstanceOf(Error);

@@ -41,11 +41,11 @@ it.each(paths)(`has no function over ${MAX_LINES} lines in %s`, (path) => {
 it('puts into a script only what its verb and algorithms need', () => {
   const holds = (source: string) =>
     ['ZADD', 'counter.debt', 'applyChange', '.amend('].filter((word) => source.includes(word));
-  expect(holds(scriptFor('decide', ['s']).source)).toEqual(['ZADD']);
-  expect(holds(scriptFor('change', ['t']).source)).toEqual([
+  expect(holds(scriptFor('decide', ['s'], false).source)).toEqual(['ZADD']);
+  expect(holds(scriptFor('change', ['t'], false).source)).toEqual([
     'counter.debt',
     'applyChange',
     '.amend(',
   ]);
-  expect(scriptFor('decide', ['t', 's'])).toBe(scriptFor('decide', ['s', 't']));
+  expect(scriptFor('decide', ['t', 's'], false)).toBe(scriptFor('decide', ['s', 't'], false));
 });
