@@ -123,7 +123,7 @@ export class FallbackStore implements Store {
   private observe(claim: Claim, state: CounterState): void {
     this.lastSeen.observe(claim, state);
     if (!this.writeBack.isDue) return;
-    if (!takesSlot(claim)) this.journal.release(claim);
+    this.journal.release(claim);
     this.writeBack.retry();
   }
 

@@ -1,4 +1,4 @@
-import type { Claim } from '../../model/claim.js';
+import { type Claim, takesSlot } from '../../model/claim.js';
 import { NOT_RUN, type RemoteStore } from '../../model/remote-store.js';
 import type { Quota } from '../../model/rule.js';
 import type { Change, Clock, LocalStore } from '../../model/store.js';
@@ -130,10 +130,10 @@ export class Journal {
     }
   }
 
-  /** Drops the local counter, unless it holds something that Redis has yet to get. */
+  /** Drops the local counter, unless it holds slots or something that Redis has yet to get. */
   release(claim: Claim): void {
     const entry = this.entryOf(claim);
-    if (!entry) return;
+    if (!entry || takesSlot(claim)) return;
     const owesBlock = !entry.blockIsStored && entry.blockedUntil > this.parts.clock();
     if (!entry.debt?.units && !owesBlock) this.discard(claim);
   }

@@ -37,18 +37,18 @@ export class WriteBack {
     this.parts.journal.writeBack(claim);
   }
 
-  /** Resolves when every counter has been tried once. */
-  async all(): Promise<void> {
+  /** Resolves when every counter has been tried once. With `release`, those that owe nothing are dropped. */
+  async all(release = false): Promise<void> {
     while (this.running) await this.running;
     if (!this.isDue) return;
     this.startedAt = performance.now();
-    this.running = detached(() => this.run()).finally(() => (this.running = undefined));
+    this.running = detached(() => this.run(release)).finally(() => (this.running = undefined));
     await this.running;
   }
 
   /** Call when Redis has answered. Not every failure is an outage that ends in a recovery. */
   retry(): void {
-    if (!this.running && performance.now() - this.startedAt > RETRY_MS) void this.all();
+    if (!this.running && performance.now() - this.startedAt > RETRY_MS) void this.all(true);
   }
 
   /**
@@ -85,11 +85,12 @@ export class WriteBack {
     }
   }
 
-  private async run(): Promise<void> {
+  private async run(release: boolean): Promise<void> {
     const { remote, journal, outbox } = this.parts;
     let count = 0;
     for (const claims of [outbox.claims(), journal.claims()]) {
       for (const claim of claims) {
+        if (release) journal.release(claim);
         this.counter(claim);
         if (++count % COUNTERS_PER_ROUND === 0) await Promise.all([remote.flush(), nextTurn()]);
       }
