@@ -19,6 +19,11 @@ const BATCHES_IN_FLIGHT = 4;
 const MIN_SPLIT_BATCH = 2;
 /** More calls than this fill several batches, which overlap by themselves. */
 const MAX_SPLIT_LOAD = 32;
+/**
+ * Behind one address with shards, most batches hold one call. This many leave together, so that
+ * Redis works while more are gathered. On a Cluster, the further writes would cost more than that gains.
+ */
+const MAX_GATHERED_BATCHES = 16;
 
 /** The batch that is being filled for one partition. */
 interface Gathering {
@@ -115,6 +120,8 @@ export class RedisStore implements RemoteStore {
   private batchWithRoom(partition: Partition, shard: Shard): Batch {
     const gathering = this.gatherings.get(partition);
     if (gathering === undefined) {
+      if (typeof partition === 'string' && this.gatherings.size >= MAX_GATHERED_BATCHES)
+        detached(() => this.sendBatches());
       const batch = new Batch(typeof partition === 'number' ? partition : 0);
       this.gatherings.set(partition, { batch, shard });
       return batch;
@@ -137,17 +144,21 @@ export class RedisStore implements RemoteStore {
   private readonly sendNow = (): void => detached(this.sendGathered);
 
   private readonly sendGathered = (): void => {
-    const gatherings = [...this.gatherings.values()];
-    // A cleared map that has grown old would keep its entries alive through young collections.
-    this.gatherings = new Map();
+    for (const { shard } of this.gatherings.values()) shard.recentLoad = 0;
     this.lastOnKey = new Map();
     this.sendIsDue = false;
     this.operationsThisTurn = 0;
-    for (const { shard } of gatherings) shard.recentLoad = 0;
-    if (gatherings.length === 1) this.send(gatherings[0]!);
-    else this.parts.connection.inOneWrite(() => gatherings.forEach((each) => this.send(each)));
+    this.sendBatches();
     this.waitedMs = 0;
   };
+
+  private sendBatches(): void {
+    const gatherings = [...this.gatherings.values()];
+    // A cleared map that has grown old would keep its entries alive through young collections.
+    this.gatherings = new Map();
+    if (gatherings.length === 1) this.send(gatherings[0]!);
+    else this.parts.connection.inOneWrite(() => gatherings.forEach((each) => this.send(each)));
+  }
 
   private send({ batch, shard }: Gathering): void {
     batch.sealed = true;
