@@ -1,23 +1,18 @@
-import type { CanActivate, ModuleMetadata, Type } from '@nestjs/common';
+import type { ModuleMetadata } from '@nestjs/common';
 import { quote, RateLimitConfigError } from '../core/input/errors.js';
 import { checkOptionNames } from '../core/input/parse.js';
+import { type Guard, mayBeGuard } from './guards.js';
 
 export interface RateLimitAdminOptions {
   /** The page is served at this path, after the app's global prefix. Default `'rate-limits'`. */
   path?: string;
   /** These guard classes or instances decide who may use the page. At least one is required. */
-  guards: readonly (Type<CanActivate> | CanActivate)[];
+  guards: readonly Guard[];
   /** These modules export what the guards inject. */
   imports?: ModuleMetadata['imports'];
 }
 
 const PATH = /^\/*([\w.~-]+(?:\/[\w.~-]+)*)\/*$/;
-
-/** Nest silently leaves out a guard that has no name or no `canActivate`. */
-function isGuard(guard: unknown): boolean {
-  const instance: unknown = typeof guard === 'function' ? guard.name && guard.prototype : guard;
-  return typeof (instance as Partial<CanActivate> | undefined)?.canActivate === 'function';
-}
 
 export function parseAdminOptions(options: RateLimitAdminOptions): Required<RateLimitAdminOptions> {
   checkOptionNames(options, ['path', 'guards', 'imports']);
@@ -34,7 +29,7 @@ export function parseAdminOptions(options: RateLimitAdminOptions): Required<Rate
       'without guards, anyone could lift your limits. Give a list such as guards: [AdminGuard].',
     );
   }
-  const bad = guards.findIndex((guard) => !isGuard(guard));
+  const bad = guards.findIndex((guard) => !mayBeGuard(guard));
   if (bad >= 0) {
     throw new RateLimitConfigError(
       `guards[${bad}] is ${quote(guards[bad])}. Give a named class with a canActivate method, ` +

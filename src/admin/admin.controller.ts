@@ -46,7 +46,7 @@ export function createController(path: string, guards: RateLimitAdminOptions['gu
 
     @Get('api/rules')
     rules(@Req() request: AdminRequest, @Res() response: AdminResponse): Promise<void> {
-      return answer(request, response, () => this.operator.listing());
+      return answer(request, response, () => this.operator.inventory());
     }
 
     @Get('api/statistics')

@@ -3,6 +3,7 @@ import { RateLimitConfigError, within } from '../core/input/errors.js';
 import { Runtime } from '../nest/runtime.js';
 import { parseAdminOptions, type RateLimitAdminOptions } from './admin-options.js';
 import { createController, matchTrailingSlash } from './admin.controller.js';
+import { guardCheck } from './guards.js';
 import { Operator } from './operator/operator.js';
 import { Statistics } from './statistics/statistics.js';
 
@@ -45,6 +46,7 @@ export class RateLimitAdminModule {
       imports: [RateLimitOperatorModule, ...imports],
       controllers: [controller],
       providers: [
+        guardCheck(guards),
         {
           // The path in this token also keeps Nest 10 from taking two registrations for one.
           provide: `RateLimitAdminRoutes:${path}`,

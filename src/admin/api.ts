@@ -68,7 +68,7 @@ export interface RuleView {
 export type OverrideRow = Subject & OverrideView;
 export type BlockRow = KeyRow & Expiry;
 
-export interface Listing {
+export interface Inventory {
   readonly rules: readonly RuleView[];
   readonly overrides: readonly OverrideRow[];
   readonly overrideCount: number;
@@ -179,7 +179,7 @@ export interface EndRequest {
 
 /** The request and the answer of each route. A route without a request is a GET. */
 export interface Routes {
-  rules: { request: undefined; answer: Listing };
+  rules: { request: undefined; answer: Inventory };
   statistics: { request: undefined; answer: Traffic };
   /** The rows whose ids are in `keep` stay among `others`, even with nothing recorded. */
   lookup: { request: KeyRequest & { readonly keep?: readonly string[] }; answer: Lookup };

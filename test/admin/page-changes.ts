@@ -50,7 +50,7 @@ export function changeTests(open: OpenTab) {
     await page.getByRole('button', { name: /^Open sms for #/ }).click();
     await sees('Blocked by hand until Jan 8, 2030, 00:00:00 UTC (7 d left).');
     await press('Lift block');
-    await sees('Allowed', '#standing');
+    await sees('Allowed', '#key-state');
   });
 
   test.each([
@@ -104,9 +104,9 @@ export function changeTests(open: OpenTab) {
     await submit({ Lasts: '36h' });
     await sees('until Jan 2, 2030, 17:30:00 GMT+5:30 (36 h left)');
     await submit({ 'New max': '0', Lasts: '10 minutes' });
-    await sees(/^(10 min|9 min 5\d s)$/, '#standing');
+    await sees(/^(10 min|9 min 5\d s)$/, '#key-state');
     await submit({ Lasts: '' });
-    await sees('Never', '#standing');
+    await sees('Never', '#key-state');
   });
 
   test('keeps confirmations and errors in view on a small phone', async () => {
@@ -156,6 +156,6 @@ export function changeTests(open: OpenTab) {
     await sees('an••••ne', '#editor-title');
     slow.open();
     await sees('sms for +1••••42: The key is blocked.', 'dialog');
-    await sees('Allowed', '#standing');
+    await sees('Allowed', '#key-state');
   });
 }

@@ -17,12 +17,12 @@ export function healthTests(open: OpenTab) {
     });
     const { page, sees, press, lookUp } = await open(url + base);
     await lookUp(PHONE, 'sms');
-    await sees('Allowed', '#standing');
+    await sees('Allowed', '#key-state');
     expired = true;
     await press('Block');
     await sees('Reload the page to sign in again', '#editor-error');
     await sees('Signed out', '#health');
-    await sees('This is not up to date.', '#standing');
+    await sees('This is not up to date.', '#key-state');
     await sees('This page shows', '#banner');
     expired = false;
     await sees('In memory', '#health');
@@ -39,7 +39,7 @@ export function healthTests(open: OpenTab) {
     await press('Block');
     await sees('The change may still apply.');
     await sees('Check whether your last change applied.');
-    await sees('Blocked', '#standing');
+    await sees('Blocked', '#key-state');
   });
 
   test('does not call a key blocked while limits are switched off', async () => {
@@ -61,7 +61,7 @@ export function healthTests(open: OpenTab) {
       const { url, base } = await startAdmin({ options: { redis: server.url, timeout: '1s' } });
       const { page, sees, press, lookUp } = await open(url + base);
       await lookUp(PHONE, 'sms');
-      await sees('Allowed', '#standing');
+      await sees('Allowed', '#key-state');
       server.freeze();
       afterTest(() => server.thaw());
       await press('Block');

@@ -21,7 +21,7 @@ export function keyTests(open: OpenTab) {
     ]);
     await press('Block');
     await sees('It is refused under search until', 'dialog');
-    await sees('Blocked', '#standing');
+    await sees('Blocked', '#key-state');
     expect((await get('/search', API_KEY)).status).toBe(429);
     expect(problems).toEqual([]);
   });
@@ -41,7 +41,7 @@ export function keyTests(open: OpenTab) {
     const { page, sees, press, lookUp } = await open(url + base);
     for (const rule of [undefined, 'sms-minute']) {
       await lookUp(PHONE, rule);
-      await sees('Refused', '#standing');
+      await sees('Refused', '#key-state');
       await sees('By sms-day. A retry can pass from Jan 2, 2030, 00:00:00 UTC.');
       await sees('4 of 5 left per 1m', '#key-rules');
       await page.keyboard.press('Escape');
@@ -50,7 +50,7 @@ export function keyTests(open: OpenTab) {
     await page.getByRole('radio', { name: /sms-day/ }).check();
     await press('Reset');
     await sees('It starts afresh under sms-day');
-    await sees('Allowed', '#standing');
+    await sees('Allowed', '#key-state');
     expect(await page.getByRole('radio').count()).toBe(2);
     expect((await post('/sms', { phone: PHONE })).status).toBe(201);
   });
@@ -85,12 +85,12 @@ export function keyTests(open: OpenTab) {
     await lookUp(PHONE, 'sms-day');
     await field('Block for').fill('5s');
     await press('Block');
-    await sees('Blocked', '#standing');
-    await sees('4 s', '#standing');
+    await sees('Blocked', '#key-state');
+    await sees('4 s', '#key-state');
     clock.advance(3000);
-    await sees(/^[12] s$/, '#standing');
+    await sees(/^[12] s$/, '#key-state');
     clock.advance(2000);
-    await sees('Allowed', '#standing');
+    await sees('Allowed', '#key-state');
     await sees('No key is blocked by hand.');
   });
 

@@ -86,7 +86,7 @@ describeWithBrowser('the page', () => {
     await page.getByLabel('Key (body.email)').fill('Someone@example.com');
     await address.fill('127.0.0.1');
     await press('Look up');
-    await sees('Blocked', '#standing');
+    await sees('Blocked', '#key-state');
     await press('Close');
 
     await page.selectOption('#lookup-rule', 'export');

@@ -1,5 +1,5 @@
 import { request as httpRequest } from 'node:http';
-import { Inject, Injectable, Module, ValidationPipe, VersioningType } from '@nestjs/common';
+import { Inject, Injectable, Module, ValidationPipe, VersioningType, Scope } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { RateLimitAdminModule } from 'nestjs-ratelimit/admin';
@@ -35,6 +35,40 @@ describe('registering', () => {
       abortOnError: false,
     });
     await expect(boot).rejects.toThrow(/Import RateLimitModule.forRoot/);
+  });
+
+  describe('a guard whose canActivate is a property', () => {
+    class ArrowGuard {
+      canActivate = (context) => new OperatorGuard().canActivate(context);
+    }
+    class InheritingGuard extends ArrowGuard {}
+    class UnsetGuard {
+      canActivate = undefined;
+    }
+    @Injectable({ scope: Scope.REQUEST })
+    class ScopedGuard extends UnsetGuard {}
+    const startWith = (guard) =>
+      startAdmin({ imports: [RateLimitAdminModule.register({ guards: [guard] })] });
+
+    test.each([ArrowGuard, InheritingGuard])('guards the page: %p', async (guard) => {
+      const { get } = await startWith(guard);
+      expect((await get('/rate-limits')).status).toBe(403);
+      expect((await get('/rate-limits', COOKIE)).status).toBe(200);
+    });
+
+    test.each([UnsetGuard, ScopedGuard])('stops the boot if it may not run: %p', async (guard) => {
+      await expect(startWith(guard)).rejects.toThrow(new RegExp(`${guard.name}.*canActivate`, 's'));
+    });
+
+    // Nest 12 has a check of its own in the router, which an app without routes does not reach.
+    test('is checked without the help of Nest', async () => {
+      const imports = [RateLimitAdminModule.register({ guards: [UnsetGuard] })];
+      const boot = NestFactory.createApplicationContext(rootModule({}, { imports }), {
+        logger: false,
+        abortOnError: false,
+      });
+      await expect(boot).rejects.toThrow(/UnsetGuard has no canActivate once it is constructed/);
+    });
   });
 
   test('gives each registration its own guards, with what they inject', async () => {

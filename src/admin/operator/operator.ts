@@ -66,9 +66,9 @@ export class Operator {
     this.search = new KeySearch(runtime, this.states, this.shownKeys);
   }
 
-  async listing(): Answer<'rules'> {
+  async inventory(): Answer<'rules'> {
     await this.catchUp();
-    return this.dated(this.overview.listing());
+    return this.dated(this.overview.inventory());
   }
 
   async traffic(): Answer<'statistics'> {

@@ -1,6 +1,6 @@
 import type { Block } from '../../core/catalog/overrides.js';
 import type { Runtime } from '../../nest/runtime.js';
-import type { Listing, StoreHealth, Traffic } from '../api.js';
+import type { Inventory, StoreHealth, Traffic } from '../api.js';
 import type { Statistics } from '../statistics/statistics.js';
 import { STEP_MS } from '../statistics/summary.js';
 import { idOf } from './masking.js';
@@ -9,7 +9,7 @@ import { describeRule, knownRules } from './rule-views.js';
 import type { ShownKeys } from './shown-keys.js';
 
 const MAX_REFUSED_KEYS_SHOWN = 20;
-/** This bounds the overrides of single keys in a listing, and likewise the blocks. */
+/** This bounds the overrides of single keys in an inventory, and likewise the blocks. */
 const MAX_CHANGED_KEYS_SHOWN = 200;
 
 function compare(a: string, b: string): number {
@@ -32,7 +32,7 @@ export class Overview {
     private readonly shownKeys: ShownKeys,
   ) {}
 
-  listing(): Listing {
+  inventory(): Inventory {
     const { runtime, shownKeys } = this;
     const now = runtime.options.clock();
     const [overrides, blocks] = [runtime.overrides.list(), runtime.overrides.listBlocks()];

@@ -45,8 +45,8 @@ export function setOverride(
         ...end,
       });
       if (!override) return { text: 'The override was set, and has already ended.' };
-      const terms = `The max${limit === null ? '' : ` of ${limit}`} is ${formatNumber(override.max)} ${formatEnd(override)}.`;
-      return { text: `The override is set. ${terms}` };
+      const summary = `The max${limit === null ? '' : ` of ${limit}`} is ${formatNumber(override.max)} ${formatEnd(override)}.`;
+      return { text: `The override is set. ${summary}` };
     },
   };
 }

@@ -1,4 +1,4 @@
-import type { BlockRow, Listing, OverrideRow, RefusedKey, RuleView, Traffic } from '../api.js';
+import type { BlockRow, Inventory, OverrideRow, RefusedKey, RuleView, Traffic } from '../api.js';
 import { request, type RequestError } from './client.js';
 import { now } from './clock.js';
 import { byId, render } from './dom.js';
@@ -11,7 +11,7 @@ import { chart, refusedKeys, totals } from './views/traffic.js';
 
 /** Shows the traffic, the rules and the changes in force, from the latest answers of the app. */
 export class Dashboard {
-  listing: Listing | undefined;
+  inventory: Inventory | undefined;
   private traffic: Traffic | undefined;
   private updatedAt: number | undefined;
   private requested = 0;
@@ -28,7 +28,7 @@ export class Dashboard {
   }
 
   ruleNamed(name: string): RuleView | undefined {
-    return this.listing?.rules.find((rule) => rule.name === name);
+    return this.inventory?.rules.find((rule) => rule.name === name);
   }
 
   /** Never rejects: a failure is shown as the page's health. */
@@ -40,7 +40,7 @@ export class Dashboard {
         request('statistics', undefined),
       ]);
       if (turn < this.shown) return;
-      [this.listing, this.traffic] = answers;
+      [this.inventory, this.traffic] = answers;
       this.updatedAt = now();
       showHealth(describeStore(this.traffic.store));
       MessageArea.clearOutdated(startedAt, this.traffic.store.healthy);
@@ -53,8 +53,8 @@ export class Dashboard {
   }
 
   private draw(): void {
-    const { listing, traffic } = this;
-    if (!listing || !traffic) return;
+    const { inventory, traffic } = this;
+    if (!inventory || !traffic) return;
     const { store, scope, steps, stepMs } = traffic;
     const filter = byId<HTMLInputElement>('filter').value.trim().toLowerCase();
     render('prefix', store.kind === 'redis' && store.prefix);
@@ -62,15 +62,18 @@ export class Dashboard {
     render('totals', totals(steps));
     render('chart', chart(steps, stepMs));
     render('refused', refusedKeys(this.refused.arrange(traffic.keys)));
-    render('rules', rulesTable(this.rules.arrange(listing.rules), listing, traffic.rules, filter));
+    render(
+      'rules',
+      rulesTable(this.rules.arrange(inventory.rules), inventory, traffic.rules, filter),
+    );
     this.drawCountdowns();
   }
 
   drawCountdowns(): void {
-    const { listing } = this;
-    if (!listing) return;
-    render('blocks', blocksTable(this.blocks.arrange(listing.blocks), listing));
-    render('overrides', overridesTable(this.overrides.arrange(listing.overrides), listing));
+    const { inventory } = this;
+    if (!inventory) return;
+    render('blocks', blocksTable(this.blocks.arrange(inventory.blocks), inventory));
+    render('overrides', overridesTable(this.overrides.arrange(inventory.overrides), inventory));
   }
 }
 

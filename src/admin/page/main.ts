@@ -20,13 +20,13 @@ const lookupForm = new LookupForm((query) => editor.openKey(query));
 
 async function refresh(): Promise<void> {
   await Promise.all([dashboard.refresh(), editor.refresh()]);
-  lookupForm.showRules(dashboard.listing?.rules ?? []);
+  lookupForm.showRules(dashboard.inventory?.rules ?? []);
   editor.draw();
 }
 
 async function keepRefreshing(): Promise<void> {
   try {
-    if (!document.hidden || !dashboard.listing) await refresh();
+    if (!document.hidden || !dashboard.inventory) await refresh();
   } finally {
     setTimeout(() => void keepRefreshing(), REFRESH_MS);
   }

@@ -60,7 +60,7 @@ export class BlockForm {
     render('block-note', selected.shadow && shadowNote(selected, canBlock));
     render('block-rules', ruleBoxes(selected, this.enforced));
     render(
-      'block-terms',
+      'block-summary',
       current && `Blocked by hand ${formatEnd(current)} (${formatTimeLeft(current.endsAt!)}).`,
     );
   }

@@ -80,7 +80,7 @@ export class Editor {
     render('editor-title', forEveryone ? 'All callers' : (key?.title ?? 'All keys'));
     const declared = rule && !rule.dynamic && formatLimit(rule, rule.max).toLowerCase();
     render('editor-rule', `Rule ${subject.name}`, declared && `, declared as ${declared}`);
-    render('standing', key && [verdict(key.states), keyNotes(key, rule)]);
+    render('key-state', key && [verdict(key.states), keyNotes(key, rule)]);
     render('key-rules', key && ruleChoices(key.states, key.selected));
     this.overrideForm.draw({ ...selection, rule });
     this.blockForm.draw(key?.selected, key?.states ?? []);
@@ -98,7 +98,7 @@ export class Editor {
       return { subject: opened.selected, overrides, limits };
     }
     const subject = { name: opened.ruleName, key: null, id: null };
-    const listed = this.dashboard.listing?.overrides ?? [];
+    const listed = this.dashboard.inventory?.overrides ?? [];
     const overrides = listed.filter(({ name, id }) => name === subject.name && id === null);
     return { subject, overrides, limits: [] };
   }

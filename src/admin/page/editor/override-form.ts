@@ -84,10 +84,10 @@ export class OverrideForm {
     );
     render('override-hint', hintFor(rule, limit));
     byId('current-override').hidden = !current;
-    if (!current) return render('override-terms');
+    if (!current) return render('override-summary');
     const left = current.endsAt === null ? '' : ` (${formatTimeLeft(current.endsAt)})`;
-    const terms = `${formatLimit(rule, current.max, limit)}, ${formatEnd(current)}`;
-    render('override-terms', `Now ${terms}${left}.`);
+    const summary = `${formatLimit(rule, current.max, limit)}, ${formatEnd(current)}`;
+    render('override-summary', `Now ${summary}${left}.`);
   }
 
   private get current(): OverrideView | null {

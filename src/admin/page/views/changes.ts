@@ -1,5 +1,5 @@
 // The tables of the blocks and overrides that are in force.
-import type { BlockRow, Expiry, Listing, OverrideRow, RuleView } from '../../api.js';
+import type { BlockRow, Expiry, Inventory, OverrideRow, RuleView } from '../../api.js';
 import { type Content, h } from '../dom.js';
 import type { Placed } from '../steady-list.js';
 import { badge, emptyNote, rowButton, table } from './elements.js';
@@ -25,10 +25,10 @@ function restNote(shown: number, count: number, things: string): Content {
   return count > shown && emptyNote(`${share}. Look up a key to see its own.`);
 }
 
-export function blocksTable(placed: readonly Placed<BlockRow>[], listing: Listing): Content {
+export function blocksTable(placed: readonly Placed<BlockRow>[], inventory: Inventory): Content {
   if (placed.length === 0) return emptyNote('No key is blocked by hand.');
   const rows = placed.map(({ id, gone, row }) => {
-    const rule = listing.rules.find(({ name }) => name === row.name);
+    const rule = inventory.rules.find(({ name }) => name === row.name);
     const subject = describeSubject(row);
     const buttons = [
       rule && rowButton('open', row, `Open ${subject}`, 'Open'),
@@ -39,14 +39,17 @@ export function blocksTable(placed: readonly Placed<BlockRow>[], listing: Listin
   });
   return [
     table(['Rule', 'Key', 'Ends'], rows),
-    restNote(listing.blocks.length, listing.blockCount, 'blocks'),
+    restNote(inventory.blocks.length, inventory.blockCount, 'blocks'),
   ];
 }
 
-export function overridesTable(placed: readonly Placed<OverrideRow>[], listing: Listing): Content {
+export function overridesTable(
+  placed: readonly Placed<OverrideRow>[],
+  inventory: Inventory,
+): Content {
   if (placed.length === 0) return emptyNote('None. Every rule runs as it was declared.');
   const rows = placed.map(({ id, gone, row }) => {
-    const rule = listing.rules.find(({ name }) => name === row.name);
+    const rule = inventory.rules.find(({ name }) => name === row.name);
     const subject = describeSubject(row);
     const cells = [
       ruleCell(row.name, rule),
@@ -62,6 +65,6 @@ export function overridesTable(placed: readonly Placed<OverrideRow>[], listing: 
   });
   return [
     table(['Rule', 'Key', 'Limit', 'Ends'], rows),
-    restNote(listing.overrides.length, listing.overrideCount, 'overrides'),
+    restNote(inventory.overrides.length, inventory.overrideCount, 'overrides'),
   ];
 }

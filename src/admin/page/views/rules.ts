@@ -1,4 +1,4 @@
-import type { Listing, OverrideView, RuleCounts, RuleView, SiteView } from '../../api.js';
+import type { Inventory, OverrideView, RuleCounts, RuleView, SiteView } from '../../api.js';
 import { type Content, h } from '../dom.js';
 import type { Placed } from '../steady-list.js';
 import { badge, emptyNote, rowButton, shadowBadge, smallPrint, table } from './elements.js';
@@ -76,7 +76,7 @@ function matches(rule: RuleView, filter: string): boolean {
 
 export function rulesTable(
   rules: readonly Placed<RuleView>[],
-  { overrides }: Listing,
+  { overrides }: Inventory,
   counts: readonly RuleCounts[],
   filter: string,
 ): Content {
