@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import {
   type CanActivate,
   type ExecutionContext,
@@ -7,13 +8,14 @@ import {
   Optional,
 } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
+import type { ResolvedLimit } from '../core/catalog/resolved-limit.js';
 import { RateLimitConfigError } from '../core/input/errors.js';
 import { Call, callOf } from './call/call.js';
 import { chargeIfAnsweredByGuard, takeDeposit, watchVerdict } from './call/turned-away.js';
 import { registrationsOf } from './internals/container.js';
 import { decide } from './rate-limit.interceptor.js';
 import { firstRuleSite } from './rules/declarations.js';
-import { Stage } from './rules/sources.js';
+import { type EarlyRead, Stage } from './rules/sources.js';
 import { AppHandle } from './wiring/app-handle.js';
 
 const pass = (): boolean => true;
@@ -21,10 +23,34 @@ const pass = (): boolean => true;
 /** Decides the first stage of a call that the app's own guards will see next. */
 async function decideAheadOfGuards(call: Call): Promise<void> {
   const rules = call.takeRules(Stage.beforeGuards);
-  if (call.plan.mayPostpone) call.postponed = [];
+  if (call.plan.mayPostpone) {
+    call.postponed = [];
+    call.earlyReads = [];
+  }
   await decide(call, rules, call.postponed);
   chargeIfAnsweredByGuard(call);
   if (call.stages !== call.plan.stages) await takeDeposit(call);
+}
+
+function isSameLimit(one: ResolvedLimit, other: ResolvedLimit): boolean {
+  return one.key === other.key && isDeepStrictEqual(one.quota, other.quota);
+}
+
+/**
+ * A guard may replace what the first stage has read, such as a header that the client sent. If that
+ * changes the call's limits, the stage is taken back, and decided again with the rules after guards.
+ */
+async function reviseFirstStage(call: Call, suspects: readonly EarlyRead[]): Promise<void> {
+  const { admitted = [], postponed = [] } = call;
+  const rules = call.stages[Stage.beforeGuards]!.filter((bound) => !postponed.includes(bound));
+  call.exempt = undefined;
+  const limits = await call.app.claims.read(rules, call);
+  const isSame =
+    limits.length === admitted.length && limits.every((each, i) => isSameLimit(each, admitted[i]!));
+  if (isSame) return;
+  for (const { source } of suspects) source.changedByGuards = true;
+  await call.withdraw();
+  call.postponed = [...rules, ...postponed];
 }
 
 function decideUpTo(call: Call, stage: number): boolean | Promise<boolean> {
@@ -75,7 +101,10 @@ export class RateLimitGuard implements CanActivate, OnModuleInit {
 export const lastGuard: CanActivate = {
   canActivate(context) {
     const call = callOf(context);
-    call?.passGuards();
-    return !call || decideUpTo(call, Stage.afterGuards);
+    if (!call) return true;
+    call.passGuards();
+    const suspects = call.earlyReads?.splice(0).filter((read) => read.mayHaveChanged());
+    if (!suspects?.length) return decideUpTo(call, Stage.afterGuards);
+    return reviseFirstStage(call, suspects).then(() => decideUpTo(call, Stage.afterGuards));
   },
 };

@@ -33,7 +33,6 @@ import { RateLimiter } from './rate-limiter.js';
 import type { WidenedRule } from './rules/rule-options.js';
 import { Runtime } from './runtime.js';
 import { AppHandle } from './wiring/app-handle.js';
-import { checkNotReplaced } from './wiring/enforceability.js';
 
 /** The options, with rules that come from variables or JSON files. */
 interface WidenedOptions<Name extends string = string> extends Omit<
@@ -166,10 +165,7 @@ export class RateLimitModule
   onModuleInit(): void {
     const { registry, host } = this.runtime;
     this.app.prepareForeign();
-    for (const { type, instance } of registrationsOf(host.modules)) {
-      for (const plan of registry.prepare(type).plans)
-        if (instance) checkNotReplaced(instance, plan);
-    }
+    for (const { type } of registrationsOf(host.modules)) registry.prepare(type);
   }
 
   /** The server is still up, and would wait for the requests that are queued here. */

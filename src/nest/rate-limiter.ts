@@ -1,4 +1,4 @@
-import { type ExecutionContext, Inject, Injectable } from '@nestjs/common';
+import { type ArgumentsHost, type ExecutionContext, Inject, Injectable } from '@nestjs/common';
 import type { LimitOptions } from '../core/catalog/catalog.js';
 import { ResolvedLimit } from '../core/catalog/resolved-limit.js';
 import { type Duration, parseRuleDuration } from '../core/input/duration.js';
@@ -20,7 +20,8 @@ import { andThen, type MaybePromise } from '../core/model/store.js';
 import { Reservation } from '../core/settlement/reservation.js';
 import { Runtime } from './runtime.js';
 import { UndecidedException } from './transports/exceptions.js';
-import { whileWaiting } from './transports/index.js';
+import { transportOf, whileWaiting } from './transports/index.js';
+import { onResponseEnd } from './transports/response/end.js';
 
 const MAX_LIMITS_PER_CALL = 100;
 /** A caller may refund its successes and never report its failures, so these become final. */
@@ -89,6 +90,13 @@ function holdsCharges({ quota }: Claim): boolean {
   return quota.held > 0;
 }
 
+/** The other charges stay open, so that the app can still `settle` them. */
+function freeSlotsWithResponse(decision: Decision, host: ArgumentsHost): void {
+  if (!(decision instanceof Reservation) || !Reservation.claimsOf(decision).some(takesSlot)) return;
+  const response = transportOf(host)?.response(host);
+  if (response) onResponseEnd(response, () => void Reservation.end(decision, () => undefined));
+}
+
 /** As with `settle`, the units go to the limits that were given a `cost`, or to all if none was. */
 function chargesOf(claims: readonly Claim[], units: number): Claim[] {
   const counted = claims.filter((claim) => !takesSlot(claim));
@@ -122,14 +130,20 @@ export class RateLimiter {
       : this.spend(limits, signal);
   }
 
-  /** For a guard of one's own: consumes, sets the headers, and throws if the call is refused. */
-  async enforce(limits: Limit | readonly Limit[], context: ExecutionContext): Promise<Decision> {
-    if (typeof (context as Partial<ExecutionContext> | undefined)?.getType !== 'function') {
+  /**
+   * For a guard or filter of one's own: consumes, sets the headers, and throws if the call is
+   * refused. Slots are freed when the HTTP response ends. Where there is none, `settle` frees them.
+   */
+  async enforce(limits: Limit | readonly Limit[], host: ArgumentsHost): Promise<Decision> {
+    if (typeof (host as Partial<ArgumentsHost> | undefined)?.getType !== 'function') {
       throw new RateLimitConfigError("enforce got no context. Pass the guard's ExecutionContext.");
     }
+    // Nest gives filters an ExecutionContext too, though one without a class and a handler.
+    const context = host as ExecutionContext;
     const decision = this.mayWait(limits)
       ? await whileWaiting(context, (signal) => this.consume(limits, { signal }))
       : await this.consume(limits);
+    freeSlotsWithResponse(decision, context);
     await this.runtime.responder.apply(decision, context);
     return decision;
   }

@@ -25,7 +25,7 @@ import type { Site } from './rules/site.js';
 import { ClientAddresses } from './transports/client-address.js';
 import { Responder } from './transports/responder.js';
 import type { App } from './wiring/app-handle.js';
-import { hasOwnGuards } from './wiring/attach.js';
+import { hasOwnGuards, watchMessageHandlers } from './wiring/attach.js';
 import { Registry } from './wiring/registry.js';
 
 const ENHANCERS = {
@@ -83,6 +83,7 @@ export class Runtime implements App {
   static async start(options: ModuleSettings, host: Host): Promise<Runtime> {
     const runtime = new Runtime(options, host, await RouteTable.of(host.modules, host.config));
     await runtime.responder.start(host.modules);
+    await watchMessageHandlers(runtime.registry.plans);
     return Object.assign(runtime, await openLimiter(options, runtime));
   }
 

@@ -1,5 +1,5 @@
 // All of this must compile under `strict`. It is never run.
-import { applyDecorators, type ExecutionContext } from '@nestjs/common';
+import { applyDecorators, type ArgumentsHost, type ExecutionContext } from '@nestjs/common';
 import { Cluster, Redis } from 'ioredis';
 import {
   type Decision,
@@ -290,4 +290,8 @@ export async function byHand(limiter: RateLimiter, name: string, key: string, si
   await limiter.override({ name }, null);
   const { allowed, max, remaining, resetMs, retryAfterMs, reason, degraded, limits } = decision;
   return { allowed, max, remaining, resetMs, retryAfterMs, reason, degraded, limits };
+}
+
+export function inFilter(limiter: RateLimiter, host: ArgumentsHost): Promise<Decision> {
+  return limiter.enforce({ name: 'unrouted', key: 'all', max: 5, window: '1m' }, host);
 }

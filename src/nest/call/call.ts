@@ -8,12 +8,13 @@ import { RequestScope } from '../internals/providers.js';
 import type { BoundRule } from '../rules/parsed-rule.js';
 import type { Plan } from '../rules/plan.js';
 import type { Site } from '../rules/site.js';
-import { type CallContext, Stage } from '../rules/sources.js';
+import { type CallContext, type EarlyRead, Stage } from '../rules/sources.js';
 import { isUpload } from '../transports/http.js';
 import { callOf as keptCallOf, whileWaiting } from '../transports/index.js';
 import type { Responder } from '../transports/responder.js';
 import { onResponseEnd } from '../transports/response/end.js';
 import { rawOf } from '../transports/response/response.js';
+import { ShownLimits } from '../transports/response/shown-limits.js';
 import type { Transport } from '../transports/transport.js';
 import type { ClaimReader } from './claims.js';
 import { nextTurn } from './next-turn.js';
@@ -59,6 +60,9 @@ export class Call implements CallContext {
   interceptor: EntryListener | undefined = undefined;
   /** The rules of the first stage that turned out to need what a guard sets. */
   postponed: BoundRule[] | undefined = undefined;
+  earlyReads: EarlyRead[] | undefined = undefined;
+  /** The limits of the latest decision that admitted the call. */
+  admitted: readonly ResolvedLimit[] | undefined = undefined;
   /** Outside HTTP, the first hold keeps a call alive until the interceptor or the entry takes over. */
   releaseFirstHold: (() => void) | undefined = undefined;
   /** What the client address has paid while the guards of an upload run. */
@@ -123,12 +127,24 @@ export class Call implements CallContext {
   enforce(decision: Decision, limits: readonly ResolvedLimit[]): Promise<void> | undefined {
     if (!decision.allowed) return this.refuse(decision);
     this.decisions.push(decision);
+    this.admitted = limits;
     if (limits.some(takesSlot)) {
       this.slots = [...(this.slots ?? []), ...limits.filter(takesSlot)];
       this.follow();
     }
     if (decision instanceof Reservation) this.outcome?.add(decision);
     return this.app.responder.apply(decision, this.context);
+  }
+
+  /** Gives back all that the call has been charged so far. */
+  async withdraw(): Promise<void> {
+    this.slots = undefined;
+    const response = this.transport.response(this.context);
+    for (const decision of this.decisions.splice(0)) {
+      if (!(decision instanceof Reservation)) continue;
+      if (response) ShownLimits.of(response).remove(decision);
+      await decision.refund();
+    }
   }
 
   /** Starts to watch how the call ends, unless that has begun. */

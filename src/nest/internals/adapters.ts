@@ -1,7 +1,7 @@
 import type { Type } from '@nestjs/common';
 import type { HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import { requireInternal } from './check.js';
-import { isGateway } from './handler-metadata.js';
+import { checkParameterKinds, isGateway } from './handler-metadata.js';
 
 // This file reaches into the libraries that Nest's adapters and drivers wrap.
 
@@ -19,7 +19,7 @@ export function requestPrototypeOf({ httpAdapter }: HttpAdapterHost): object | u
   return (server[key!] as { prototype: object }).prototype;
 }
 
-/** Gives the TCP socket under a socket of the `ws` package. */
+/** Gives the TCP socket under a `ws` socket, for a custom adapter that passes no handshake on. */
 export function tcpSocketOf(client: object): { readonly remoteAddress?: string } | undefined {
   return (client as { _socket?: { readonly remoteAddress?: string } })._socket;
 }
@@ -40,4 +40,17 @@ export function checkAdapter(modules: ModulesContainer, adapterHost: HttpAdapter
     [...providers.values()].some(({ metatype }) => metatype && isGateway(metatype as Type)),
   );
   if (hasGateways || graphqlOptionsOf(modules).length > 0) requestPrototypeOf(adapterHost);
+}
+
+/** Call this only for an app with gateways, since it loads `@nestjs/websockets`. */
+export async function checkGatewayParameters(): Promise<void> {
+  let websockets: typeof import('@nestjs/websockets');
+  try {
+    websockets = await import('@nestjs/websockets');
+  } catch {
+    // The app's copy is out of this package's reach, which is no reason to refuse its gateways.
+    return;
+  }
+  const decorators = { socket: websockets.ConnectedSocket(), payload: websockets.MessageBody() };
+  checkParameterKinds(decorators, '@ConnectedSocket and @MessageBody');
 }

@@ -1,6 +1,6 @@
 import { Controller, Get, type Type } from '@nestjs/common';
 import { requireInternal } from './check.js';
-import type { ParameterRecords } from './metadata.js';
+import { type ParameterRecords, parameterRecordsOf } from './metadata.js';
 
 // Nest's decorators mark handlers with these metadata keys. Nest publishes no way to read them.
 
@@ -30,6 +30,7 @@ const GRPC_STREAMING = { no_stream: 'none', rx_stream: 'observable', pt_stream: 
 
 /** The values of Nest's `WsParamtype` and `RpcParamtype`. */
 const PARAMETER_KINDS = { socket: 0, payload: 3, metadata: 6, grpcCall: 9 };
+type ParameterKind = keyof typeof PARAMETER_KINDS;
 
 function read(key: string, target: object): unknown {
   return Reflect.getMetadata(key, target);
@@ -74,6 +75,13 @@ export function isMessageHandler(method: object, type: Type): boolean {
   return Reflect.hasMetadata(HANDLER_TYPE, method) && isController(type);
 }
 
+/** Marks `target` as a handler of the same messages as `method`, if that handles any. */
+export function copyMessageMetadata(method: object, target: object): void {
+  for (const key of Reflect.getMetadataKeys(method) as unknown[]) {
+    if (isKeyOf('microservices', key)) Reflect.defineMetadata(key, read(key, method), target);
+  }
+}
+
 export function isEventHandler(method: object): boolean {
   return read(HANDLER_TYPE, method) === EVENT_HANDLER;
 }
@@ -93,12 +101,25 @@ export function grpcStreamingOf(method: object): 'none' | 'observable' | 'call' 
 }
 
 /** Makes the records by which Nest passes these values to a handler, in this order. */
-export function parametersFor(...kinds: (keyof typeof PARAMETER_KINDS)[]): ParameterRecords {
+export function parametersFor(...kinds: ParameterKind[]): ParameterRecords {
   const records: ParameterRecords = {};
   kinds.forEach(
     (kind, index) => (records[`${PARAMETER_KINDS[kind]}:${index}`] = { index, pipes: [] }),
   );
   return records;
+}
+
+/** Checks the numbers of `parametersFor` against Nest's own decorators, which `names` lists. */
+export function checkParameterKinds(
+  decorators: Partial<Record<ParameterKind, ParameterDecorator>>,
+  names: string,
+): void {
+  class Probe {}
+  Object.values(decorators).forEach((decorate, i) => decorate(Probe.prototype, 'handler', i));
+  const written = parameterRecordsOf(Probe, 'handler');
+  const expected = parametersFor(...(Object.keys(decorators) as ParameterKind[]));
+  const isKnown = Object.keys(expected).every((key) => key in written);
+  requireInternal(isKnown, `metadata of ${names}`);
 }
 
 /** Checks the keys of HTTP routes against Nest's own decorators. */
@@ -110,9 +131,12 @@ export function checkRouteMetadata(): void {
   requireInternal(isRoute(Probe.prototype.route, Probe), 'metadata of @Controller and @Get');
 }
 
+function isKeyOf(packageName: string, key: unknown): key is string {
+  return typeof key === 'string' && key.startsWith(`${packageName}:`);
+}
+
 function hasKeyOf(packageName: string, target: object): boolean {
-  const keys: unknown[] = Reflect.getMetadataKeys(target);
-  return keys.some((key) => typeof key === 'string' && key.startsWith(`${packageName}:`));
+  return Reflect.getMetadataKeys(target).some((key) => isKeyOf(packageName, key));
 }
 
 /**

@@ -1,8 +1,9 @@
 import type { EventEmitter } from 'node:events';
+import type { Type } from '@nestjs/common';
 import { requireInternal, requireMethods } from './check.js';
-import { parametersFor } from './handler-metadata.js';
-import { parameterRecordsOf } from './metadata.js';
+import { checkParameterKinds } from './handler-metadata.js';
 import { patch } from './methods.js';
+import { chooseHandlers, type HandlerChooser } from './pipeline-hooks.js';
 
 // A handler's context does not say whether its message is an event, whether RabbitMQ expects an
 // acknowledgement, or that the Kafka server is closing. Only Nest's servers know these things.
@@ -44,14 +45,26 @@ function before(
   );
 }
 
-/** Checks the numbers of `parametersFor` against Nest's own decorators. */
-function checkParameterKinds({ Payload, Ctx }: Microservices): void {
-  class Probe {}
-  Payload()(Probe.prototype, 'handler', 0);
-  Ctx()(Probe.prototype, 'handler', 1);
-  const written = parameterRecordsOf(Probe, 'handler');
-  const isKnown = Object.keys(parametersFor('payload', 'metadata')).every((key) => key in written);
-  requireInternal(isKnown, 'metadata of @Payload and @Ctx');
+function failToLoad(cause: unknown): never {
+  throw new Error(
+    'This app has message handlers, but nestjs-ratelimit cannot load @nestjs/microservices. ' +
+      'Install both packages in the same project.',
+    { cause },
+  );
+}
+
+/** Lets `choose` replace the function that Nest has taken from a controller for a message. */
+export async function chooseMessageHandlers(choose: HandlerChooser): Promise<void> {
+  let creator: Type;
+  // Bundlers take an import for optional only inside `try`.
+  try {
+    creator = (await import('@nestjs/microservices/context/rpc-context-creator.js'))
+      .RpcContextCreator;
+  } catch (cause) {
+    failToLoad(cause);
+  }
+  requireInternal(typeof creator === 'function', 'RpcContextCreator');
+  chooseHandlers(creator, 3, choose);
 }
 
 /** Call this only for an app with message handlers, since it loads `@nestjs/microservices`. */
@@ -60,14 +73,10 @@ export async function observeServers(observer: ServerObserver): Promise<void> {
   try {
     servers = await import('@nestjs/microservices');
   } catch (cause) {
-    throw new Error(
-      'This app has message handlers, but nestjs-ratelimit cannot load @nestjs/microservices. ' +
-        'Install both packages in the same project.',
-      { cause },
-    );
+    failToLoad(cause);
   }
   const { Server, ServerKafka, ServerRMQ, ServerTCP } = servers;
-  checkParameterKinds(servers);
+  checkParameterKinds({ payload: servers.Payload(), metadata: servers.Ctx() }, '@Payload and @Ctx');
 
   const onEvent = (context: unknown): void => {
     if (typeof context === 'object' && context !== null) observer.onEvent(context);
@@ -83,9 +92,15 @@ export async function observeServers(observer: ServerObserver): Promise<void> {
 
   requireMethods('ServerRMQ', ServerRMQ.prototype, 'getOptionsProp');
   before(ServerRMQ, 'handleMessage', (server, [, channel]) => {
-    requireInternal('options' in server, 'ServerRMQ.options');
     const noAck = server.getOptionsProp(server.options, 'noAck', true);
     if (!noAck) observer.onManualChannel(channel as EventEmitter);
+  });
+  // These fields exist only on instances, so they are checked as each server starts.
+  before(ServerKafka, 'listen', (server) => {
+    requireInternal('consumer' in server, 'ServerKafka.consumer');
+  });
+  before(ServerRMQ, 'listen', (server) => {
+    requireInternal('options' in server, 'ServerRMQ.options');
   });
   before(ServerKafka, 'close', ({ consumer }) => {
     if (consumer) observer.onConsumerClosing(consumer);

@@ -95,21 +95,29 @@ export function keepOutermost(interceptor: object): void {
   );
 }
 
-/** Lets `choose` replace the function that Nest has taken from a controller for one of its routes. */
-export function chooseRouteHandlers(
-  choose: (instance: object, name: string, handler: Method) => Method,
-): void {
+/** Gives the function that Nest is to call for the method `name`, in the place of `handler`. */
+export type HandlerChooser = (instance: object, name: string, handler: Method) => Method;
+
+/** Hooks a class whose `create` takes an instance, its handler and, at `nameIndex`, the name. */
+export function chooseHandlers(creator: Type, nameIndex: number, choose: HandlerChooser): void {
+  requireMethods(creator.name, creator.prototype, 'create');
   patch(
-    RouterExecutionContext.prototype,
+    creator.prototype as object,
     'create',
     (create) =>
-      function (instance, handler, name, ...rest) {
+      function (...args) {
+        const [instance, handler, name] = [args[0], args[1], args[nameIndex]];
         const isKnown = typeof handler === 'function' && typeof name === 'string';
-        requireInternal(isKnown, 'parameters of RouterExecutionContext.create');
-        const chosen = choose(instance as object, name as string, handler as Method);
-        return create.call(this, instance, chosen, name, ...rest);
+        requireInternal(isKnown, `parameters of ${creator.name}.create`);
+        args[1] = choose(instance as object, name as string, handler as Method);
+        return create.apply(this, args);
       },
   );
+}
+
+/** Lets `choose` replace the function that Nest has taken from a controller for one of its routes. */
+export function chooseRouteHandlers(choose: HandlerChooser): void {
+  chooseHandlers(RouterExecutionContext, 2, choose);
 }
 
 /** Stops the boot unless Nest still has the methods that are hooked, and calls guards as we expect. */

@@ -144,7 +144,7 @@ export class ParsedRule {
     this.sources = sources;
     this.stage = Math.max(earliest, ...sources.map(({ stage }) => stage));
     this.readsBody = sources.some(({ readsBody }) => readsBody);
-    this.mayPostpone = sources.some(({ readEarly }) => readEarly);
+    this.mayPostpone = sources.some((source) => source.readEarly !== undefined);
     this.followsCall = slots || settings.count !== 'all' || this.finalCost !== undefined;
     this.name = settings.name ?? this.generateName(scope);
   }

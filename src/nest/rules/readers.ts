@@ -26,7 +26,7 @@ export function fromUser<T, User = any>(
 
 /**
  * Reads the raw request, before guards. If it looks for something that the request does not have
- * yet, it is read again after them.
+ * yet, or that a guard may have changed, it is read again after them.
  */
 export function fromRequest<T, Request = any>(
   read: (request: Request, context: ExecutionContext) => Eventually<T>,
@@ -75,7 +75,10 @@ export function makerOf({ subject }: ContextReader<unknown>): string {
 /** Runs at boot, where the message can name the class and the method. */
 export function checkReader(reader: ContextReader<unknown>): void {
   const { subject, read } = reader;
-  if (subject.kind === 'provider' && !['function', 'string', 'symbol'].includes(typeof subject.token)) {
+  if (
+    subject.kind === 'provider' &&
+    !['function', 'string', 'symbol'].includes(typeof subject.token)
+  ) {
     throw new RateLimitConfigError(
       `the token of fromProvider is ${quote(subject.token)}. Give a class or an injection token. ` +
         'A class is undefined here if its file and this one import each other.',

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import type { ExecutionContext, InjectionToken } from '@nestjs/common';
 import { quote, RateLimitConfigError } from '../../core/input/errors.js';
 import { hashText } from '../../core/model/key.js';
@@ -18,12 +19,21 @@ export interface CallContext {
   readonly args: readonly unknown[];
   /** What the module's `skip` said of this call, once it has been asked. */
   exempt?: boolean;
+  /** What was read from the request before the guards, which may yet change it. */
+  readonly earlyReads?: EarlyRead[];
   /** Gives a provider of the app, or a promise of it if it is made for this call. */
   provider(token: InjectionToken): unknown;
 }
 
 /** The result of an early read that found nothing where a guard may yet put something. */
 export const NOT_YET = Symbol('not yet');
+
+/** One value that a source gave before the guards. */
+export interface EarlyRead {
+  readonly source: Source;
+  /** Gives false only if the source is sure to give the same value now. */
+  mayHaveChanged(): boolean;
+}
 
 /** Where the value of a rule's option comes from. */
 export interface Source {
@@ -44,12 +54,15 @@ export interface Source {
   /** Gives the value or a promise of it. `$ip` gives nothing, since a missing key is the address. */
   readonly read: (call: CallContext, addresses: ClientAddresses) => unknown;
   /** Takes the place of `read` while guards have yet to run, and may give `NOT_YET`. */
-  readonly readEarly?: (call: CallContext) => unknown;
+  readEarly?(call: CallContext): unknown;
+  /** A guard of this app was seen to change the value, so it is no longer read before them. */
+  changedByGuards?: boolean;
 }
 
 /** What a source is for. The role `'value'` is that of a key, a `max` or a `cost`. */
 type Role = 'value' | 'skip' | 'limits';
 
+const UNCOPIED = Symbol('uncopied');
 const SEGMENT = /^[\p{L}\p{N}_$-]+$/u;
 /** Matches the error of a path that ends early, as `request.res.locals.org.id` may. */
 const PATH_ENDED_EARLY = /^TypeError: Cannot (?:read|destructure) /;
@@ -70,7 +83,8 @@ export function readSource(
   addresses: ClientAddresses,
   early: boolean,
 ): unknown {
-  return early && source.readEarly ? source.readEarly(call) : source.read(call, addresses);
+  if (!early || !source.readEarly) return source.read(call, addresses);
+  return source.changedByGuards ? NOT_YET : source.readEarly(call);
 }
 
 function pathOf(expression: string): string[] {
@@ -191,18 +205,42 @@ function partSource(expression: string, site: Site | undefined, role: Role): Sou
     secret: part === 'headers',
     readsBody: part === 'body',
     read,
-    readEarly: (call) => read(call) ?? NOT_YET,
+    readEarly(call) {
+      const value = read(call);
+      if (value === undefined || value === null) return NOT_YET;
+      call.earlyReads?.push({ source: this, mayHaveChanged: () => read(call) !== value });
+      return value;
+    },
   };
 }
 
-/** A proxy handler that notes whether a reader asked the request for something that it lacks. */
+/** Copies a primitive, or a record of them such as the headers. Other objects give `UNCOPIED`. */
+function flatCopyOf(value: unknown): unknown {
+  if (typeof value !== 'object' || value === null) return value;
+  const isFlat =
+    Object.prototype.toString.call(value) === '[object Object]' &&
+    Object.values(value).every((member) => typeof member !== 'object' || member === null);
+  return isFlat ? { ...value } : UNCOPIED;
+}
+
+/** A proxy handler that notes what a reader asks of the request, and whether the request lacks it. */
 class RequestWatcher implements ProxyHandler<object> {
   missed = false;
+  private readonly copies = new Map<string | symbol, unknown>();
+
+  /** Tells whether anything that the reader asked for is different now, or could not be copied. */
+  mayHaveChanged(request: object): boolean {
+    return [...this.copies].some(
+      ([name, copy]) =>
+        copy === UNCOPIED || !isDeepStrictEqual(copy, flatCopyOf(Reflect.get(request, name))),
+    );
+  }
 
   get(request: object, name: string | symbol): unknown {
     const value: unknown = Reflect.get(request, name);
     // Fastify's `decorateRequest` declares a property as null until a guard fills it.
     if (value === undefined || value === null) this.missed = true;
+    else if (!this.copies.has(name)) this.copies.set(name, flatCopyOf(value));
     return value;
   }
 
@@ -214,19 +252,26 @@ class RequestWatcher implements ProxyHandler<object> {
 
 /** Runs a function of `fromRequest`, and gives `NOT_YET` if a guard might change its answer. */
 function readRequestEarly(
+  source: Source,
   { read }: ContextReader<unknown>,
-  { transport, context }: CallContext,
+  { transport, context, earlyReads }: CallContext,
   isOptional: boolean,
 ): unknown {
+  const request = transport.request(context) ?? {};
   const watcher = new RequestWatcher();
-  const onValue = (value: unknown): unknown =>
-    watcher.missed || (!isOptional && (value === undefined || value === null)) ? NOT_YET : value;
+  // What a function reads through its second parameter, the context, cannot be watched.
+  const mayHaveChanged = (): boolean => read.length > 1 || watcher.mayHaveChanged(request);
+  const onValue = (value: unknown): unknown => {
+    if (watcher.missed || (!isOptional && (value === undefined || value === null))) return NOT_YET;
+    earlyReads?.push({ source, mayHaveChanged });
+    return value;
+  };
   const onError = (error: unknown): unknown => {
     if (watcher.missed || PATH_ENDED_EARLY.test(String(error))) return NOT_YET;
     throw error;
   };
   try {
-    const value = read(new Proxy(transport.request(context) ?? {}, watcher), context);
+    const value = read(new Proxy(request, watcher), context);
     return isThenable(value) ? value.then(onValue, onError) : onValue(value);
   } catch (error) {
     return onError(error);
@@ -256,7 +301,9 @@ function readerSource(reader: ContextReader<unknown>, site: Site | undefined, ro
         secret: true,
         readsBody: /\bbody\b/.test(text),
         read: ({ transport, context }) => read(transport.request(context) ?? {}, context),
-        readEarly: (call) => readRequestEarly(reader, call, role === 'skip'),
+        readEarly(call) {
+          return readRequestEarly(this, reader, call, role === 'skip');
+        },
       };
     case 'provider':
       return {

@@ -6,11 +6,13 @@ import type { Decision } from '../../core/model/decision.js';
 import type { Reporter } from '../../core/model/events.js';
 import type { RefusalMessage } from '../../core/model/settings.js';
 import { andThen, type MaybePromise } from '../../core/model/store.js';
+import { checkGatewayParameters } from '../internals/adapters.js';
 import { wrapExceptionFilters } from '../internals/exception-filters.js';
 import {
   checkHandlerMetadata,
   checkRouteMetadata,
   isMessageHandler,
+  isSocketHandler,
 } from '../internals/handler-metadata.js';
 import { LossLog } from './brokers/loss-log.js';
 import { observeBrokers, settleMessage } from './brokers/refused-message.js';
@@ -78,6 +80,8 @@ export class Responder {
       run: (refusal, context, filter) => this.aroundFilter(refusal as Refusal, context, filter),
     });
     if (methods.some(([method, type]) => isMessageHandler(method, type))) await observeBrokers();
+    if (methods.some(([method, type]) => isSocketHandler(method, type)))
+      await checkGatewayParameters();
   }
 
   /** Sets a decision's headers. For a refusal, the result rejects with the exception. */

@@ -28,11 +28,11 @@ interface Client extends EventEmitter {
   send(text: string): void;
 }
 
-/** The request that opened each TCP socket, since the `ws` package does not keep it. */
+/** The request that opened each socket, since the `ws` package does not keep it. */
 const handshakes = new WeakMap<object, IncomingMessage>();
 
-function rememberHandshake(_client: unknown, request?: IncomingMessage): void {
-  if (request?.socket) handshakes.set(request.socket, request);
+function rememberHandshake(client: object, request?: IncomingMessage): void {
+  if (request?.socket) handshakes.set(client, request);
 }
 
 const SERVER = '__rateLimitServer';
@@ -61,9 +61,7 @@ function clientOf(host: ArgumentsHost): Client {
 
 function requestOf(host: ArgumentsHost): HttpRequest {
   const client = clientOf(host);
-  if (client.request) return client.request;
-  const socket = tcpSocketOf(client);
-  return (socket && handshakes.get(socket)) ?? { socket };
+  return client.request ?? handshakes.get(client) ?? { socket: tcpSocketOf(client) };
 }
 
 const queries = new WeakMap<HttpRequest, object>();

@@ -1,6 +1,8 @@
 import type { Type } from '@nestjs/common';
+import { copyMessageMetadata } from '../internals/handler-metadata.js';
 import { bindEnhancer, type EnhancerKind, enhancersOf } from '../internals/metadata.js';
 import { impersonate, type Method } from '../internals/methods.js';
+import { chooseMessageHandlers } from '../internals/microservice-servers.js';
 import { chooseRouteHandlers, keepOutermost, watchGuards } from '../internals/pipeline-hooks.js';
 import { classOf } from '../rules/declarations.js';
 import type { Plan } from '../rules/plan.js';
@@ -17,44 +19,44 @@ export interface Enhancers {
   readonly filter: object;
 }
 
-/** A limited route's handler as it was prepared, and the enhancers of ours that it was given. */
-interface PreparedRoute {
+/** A limited handler as it was prepared, and the enhancers of ours that it was given. */
+interface PreparedHandler {
   readonly handler: Method;
   readonly enhancers: Enhancers;
 }
 
-/** The limited routes of each controller, by the method's name. */
-const preparedRoutes = new WeakMap<object, Map<string, PreparedRoute>>();
+/** The limited routes and message handlers of each controller, by the method's name. */
+const preparedHandlers = new WeakMap<object, Map<string, PreparedHandler>>();
 
 /**
  * A constructor or `instrument.instanceDecorator` may have put a function of its own in the place of
  * a limited handler. That function gets the handler's name, entry and enhancers.
  */
 function restoreLimits(instance: object, name: string, replacement: Method): Method {
-  const route = preparedRoutes.get(classOf(instance))?.get(name);
-  if (!route || route.handler === replacement) return replacement;
-  const restored = impersonate(withEntryOf(route.handler, replacement), replacement);
+  const prepared = preparedHandlers.get(classOf(instance))?.get(name);
+  if (!prepared || prepared.handler === replacement) return replacement;
+  const restored = impersonate(withEntryOf(prepared.handler, replacement), replacement);
   Object.defineProperty(restored, 'name', { value: name });
+  copyMessageMetadata(prepared.handler, restored);
   const restore = (kind: EnhancerKind, enhancer: object, place: 'first' | 'last'): void => {
-    if (!enhancersOf(kind, route.handler).includes(enhancer)) return;
+    if (!enhancersOf(kind, prepared.handler).includes(enhancer)) return;
     bindEnhancer(kind, restored, enhancer, place);
   };
-  restore('guards', route.enhancers.lastGuard, 'last');
-  restore('interceptors', route.enhancers.interceptor, 'first');
+  restore('guards', prepared.enhancers.lastGuard, 'last');
+  restore('interceptors', prepared.enhancers.interceptor, 'first');
+  restore('filters', prepared.enhancers.filter, 'first');
   return restored;
 }
 
-function rememberRoute({ type, name, method }: Site, enhancers: Enhancers): void {
-  const routes = preparedRoutes.get(type) ?? new Map<string, PreparedRoute>();
-  preparedRoutes.set(type, routes.set(name, { handler: method, enhancers }));
-  chooseRouteHandlers(restoreLimits);
+function rememberHandler({ type, name, method }: Site, enhancers: Enhancers): void {
+  const handlers = preparedHandlers.get(type) ?? new Map<string, PreparedHandler>();
+  preparedHandlers.set(type, handlers.set(name, { handler: method, enhancers }));
 }
 
 function attachPlan(plan: Plan, enhancers: Enhancers): void {
   const { site } = plan;
   const { transport } = site;
-  // Nest binds no guard to a gateway that it did not construct, and none of a method's own to a
-  // message handler that is wrapped. The entry then decides all rules.
+  // Nest binds no guard to a gateway that it did not construct. The entry then decides all rules.
   if (plan.needsEntry || transport.needsOwnEnhancers) installEntry(site);
   if (!plan.guarded) return;
   if (transport.kind === 'ws') watchConnections(site.type);
@@ -68,7 +70,15 @@ function attachPlan(plan: Plan, enhancers: Enhancers): void {
     // An interceptor outside ours could answer from a cache, and the call would never end.
     if (plan.followsCall || plan.mayTakeSlots) keepOutermost(enhancers.interceptor);
   }
-  if (transport.kind === 'http') rememberRoute(site, enhancers);
+  // Nest takes gateway handlers and resolvers from the prototype, where nothing replaces them.
+  if (transport.kind === 'http' || transport.kind === 'rpc') rememberHandler(site, enhancers);
+  if (transport.kind === 'http') chooseRouteHandlers(restoreLimits);
+}
+
+/** Keeps the limits of wrapped message handlers. Await it before Nest binds the app's handlers. */
+export async function watchMessageHandlers(plans: readonly Plan[]): Promise<void> {
+  const hasAny = plans.some(({ site }) => site.transport.kind === 'rpc');
+  if (hasAny) await chooseMessageHandlers(restoreLimits);
 }
 
 /** Tells whether the app has put guards of its own on this handler or its class. */

@@ -55,16 +55,3 @@ export function checkEnforceable(type: Type, sites: readonly Site[], plans: read
     }
   }
 }
-
-/**
- * Throws if an instance hides a limited message handler, as `this.m = this.m.bind(this)` does. Nest
- * then calls the replacement, which may not pass on the token that the handler's entry needs.
- */
-export function checkNotReplaced(instance: object, { site }: Plan): void {
-  if (site.transport.kind !== 'rpc' || !Object.hasOwn(instance, site.name)) return;
-  refuse(
-    site.label,
-    'the instance replaces this handler, which drops its guards and limits. Remove that ' +
-      'assignment; Nest binds handlers itself.',
-  );
-}

@@ -2,8 +2,9 @@ import { jest } from '@jest/globals';
 import { Controller } from '@nestjs/common';
 import { BaseExceptionFilterContext } from '@nestjs/core/exceptions/base-exception-filter-context.js';
 import { Query, Resolver } from '@nestjs/graphql';
-import { MessagePattern, ServerRMQ } from '@nestjs/microservices';
+import { MessagePattern, ServerKafka, ServerRMQ } from '@nestjs/microservices';
 import { SubscribeMessage, WebSocketGateway } from '@nestjs/websockets';
+import { WsParamtype } from '@nestjs/websockets/enums/ws-paramtype.enum.js';
 import { afterTest, startContext } from '../../support/apps.js';
 
 function hostWith(Host: ClassDecorator, Handler: MethodDecorator) {
@@ -33,6 +34,23 @@ describe('the boot stops if Nest changes', () => {
     afterTest(() => binder.mockRestore());
     binder.mockReturnValue([]);
     await expect(startContext()).rejects.toThrow('way of binding exception filters');
+  });
+
+  test("the number of a gateway's parameter", async () => {
+    afterTest(() => Object.assign(WsParamtype, { PAYLOAD: 3 }));
+    Object.assign(WsParamtype, { PAYLOAD: 99 });
+    const providers = [hostWith(WebSocketGateway(), SubscribeMessage('a'))];
+    await expect(startContext({}, { providers })).rejects.toThrow('@ConnectedSocket');
+  });
+
+  test.each<[string, string, () => any]>([
+    ['ServerKafka', 'consumer', () => new ServerKafka({})],
+    ['ServerRMQ', 'options', () => new ServerRMQ({})],
+  ])('the field %s.%s', async (name, field, create) => {
+    await startContext({}, { controllers: [hostWith(Controller(), MessagePattern('a'))] });
+    const server = create();
+    delete server[field];
+    expect(() => server.listen(() => {})).toThrow(`${name}.${field}`);
   });
 
   test('a method of a microservice server', async () => {

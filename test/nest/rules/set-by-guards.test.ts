@@ -20,6 +20,7 @@ describe.each(ADAPTERS)('what a guard sets on the request, on %s', (adapter) => 
         if (!org) throw new UnauthorizedException();
         request.org = request.user = org;
         request.headers['x-org'] = org.id;
+        (request.raw ?? request.res.locals).org = org;
         return true;
       },
     };
@@ -71,6 +72,52 @@ describe.each(ADAPTERS)('what a guard sets on the request, on %s', (adapter) => 
   ])('gives the numbers of a rule (%#)', async (rule) => {
     const { run } = await start([{ window: '1m', ...rule }]);
     expect(await run('a', 'a', 'a')).toEqual([200, 200, 429]);
+  });
+
+  it.each<any>([
+    ['$headers.x-org'],
+    [fromRequest((request) => request.headers['x-org'])],
+    [fromRequest(async ({ headers }) => headers['x-org'])],
+    [fromRequest((_request, context) => context.getArgByIndex(0).headers['x-org'])],
+  ])('replaces a key that the client sent, whose budget stays whole (%#)', async (key) => {
+    const { get, run } = await start([{ key, ...once }]);
+    const asA = (i: number) => get('/', { authorization: 'a', 'x-org': 'bcd'[i] });
+    expect(await statuses(3, asA)).toEqual([200, 429, 429]);
+    expect(await run('b')).toEqual([200]);
+  });
+
+  it('replaces a header by which the client would skip the rule', async () => {
+    const skip = fromRequest((request) => request.headers['x-org'] === 's');
+    const { get } = await start([{ ...once, skip }]);
+    const claimStaff = () => get('/', { authorization: 'a', 'x-org': 's' });
+    expect(await statuses(2, claimStaff)).toEqual([200, 429]);
+  });
+
+  it.each([1, 100])('replaces the fallback %i of a nested property', async (fallback) => {
+    const max = fromRequest(
+      (r) => (adapter === 'fastify' ? r.raw : r.res.locals).org?.max ?? fallback,
+    );
+    const { call, run } = await start([{ max, window: '1m' }], [{ max: 3, window: '1h' }]);
+    expect((await call('a')).headers).toMatchObject({
+      'x-ratelimit-limit': '2',
+      'x-ratelimit-remaining': '1',
+    });
+    expect(await run('a', 'a')).toEqual([200, 429]);
+  });
+
+  it('leaves ahead of the guard, and reads once, what the guard does not change', async () => {
+    let reads = 0;
+    const key = fromRequest((request) => ++reads && request.query.id);
+    const { get, guardRuns } = await start([{ key, ...once }]);
+    expect(await statuses(2, () => get('/?id=1', { authorization: 'a' }))).toEqual([200, 429]);
+    expect([reads, guardRuns()]).toEqual([2, 1]);
+  });
+
+  it('leaves a rule ahead of the guard if a second look gives the same limit', async () => {
+    const limits = fromRequest((request) => request.socket.remoteAddress && [{ ...once }]);
+    const { run, guardRuns } = await start([{ limits }]);
+    expect(await run('a', 'a')).toEqual([200, 429]);
+    expect(guardRuns()).toBe(1);
   });
 
   it('decides skip', async () => {

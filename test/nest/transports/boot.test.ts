@@ -66,17 +66,4 @@ describe('a rule that cannot be enforced stops the boot', () => {
       );
     },
   );
-
-  test('a message handler that the instance replaces', async () => {
-    @Controller()
-    class Jobs {
-      constructor() {
-        this.run = this.run.bind(this);
-      }
-      @MessagePattern('job') @RateLimit(ONCE) run() {}
-    }
-    await expect(startContext({}, { controllers: [Jobs] })).rejects.toThrow(
-      'Jobs.run: the instance replaces this handler',
-    );
-  });
 });

@@ -11,6 +11,7 @@ import {
   RateLimitInterceptor,
   RateLimitModule,
   type RateLimitOptionsFactory,
+  SkipRateLimit,
 } from 'nestjs-ratelimit';
 import { afterTest, statuses } from '../../support/apps.js';
 
@@ -48,7 +49,7 @@ async function start(
   const url = await app.getUrl();
   const twice = (path: string) => statuses(2, () => fetch(url + path));
   const both = async () => [...(await twice('/request')), ...(await twice('/argument/1'))];
-  return { app, sms: app.get(Sms), both };
+  return { app, sms: app.get(Sms), twice, both };
 }
 
 const answering = (answer: object) => (builder: TestingModuleBuilder) =>
@@ -108,6 +109,22 @@ describe.each([
     afterTest(() => module.close());
     expect(module.get(Reader).options).toEqual({ prefix: 'mine' });
   });
+});
+
+test('options that only say enabled: false do for decorators that name policies', async () => {
+  @Controller()
+  class Named {
+    @Get() @RateLimit('strict') @SkipRateLimit('everyone') one() {}
+  }
+  const limits = RateLimitModule.forRoot({
+    policies: { strict: ONCE },
+    global: [{ name: 'everyone', ...ONCE }],
+  });
+  const { twice } = await start(
+    [limits, { module: class Feature {}, controllers: [Named] }],
+    (builder) => builder.overrideProvider(RATE_LIMIT_OPTIONS).useValue({ enabled: false }),
+  );
+  expect(await twice('/')).toEqual([200, 200]);
 });
 
 describe.each<[string, any]>([

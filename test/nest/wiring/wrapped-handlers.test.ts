@@ -7,6 +7,7 @@ import {
   Module,
   Param,
   Scope,
+  UseGuards,
   UseInterceptors,
 } from '@nestjs/common';
 import { APP_INTERCEPTOR, LazyModuleLoader, NestFactory } from '@nestjs/core';
@@ -14,6 +15,7 @@ import { MessagePattern, Payload } from '@nestjs/microservices';
 import { initContract } from '@ts-rest/core';
 import { TsRestHandler, tsRestHandler } from '@ts-rest/nest';
 import { RateLimit, RateLimitException, SkipRateLimit } from 'nestjs-ratelimit';
+import { of } from 'rxjs';
 import {
   ADAPTERS,
   afterTest,
@@ -23,7 +25,7 @@ import {
   statuses,
 } from '../../support/apps.js';
 import { proxyClient } from '../transports/clients.js';
-import { tcpOptions } from '../transports/kits.js';
+import { startMicroservice, tcpOptions } from '../transports/kits.js';
 
 const ONCE = { max: 1, window: '1m' };
 const signIn = (app) =>
@@ -157,6 +159,42 @@ test('message handlers and providers keep their limits under instrument.instance
     expect(replies).toMatchObject([{ value: 'ok' }, { error: { statusCode: 429 } }]);
   }
   await expectLimited(app.get(Partner));
+});
+
+describe.each([Scope.DEFAULT, Scope.REQUEST])('a message handler in scope %i', (scope) => {
+  test.each<[string, any]>([
+    ['a proxy', trace],
+    ['a wrapper on the instance', traceInPlace],
+    ['its constructor', undefined],
+  ])('keeps its rules ahead of a cache when %s wraps it', async (_name, instanceDecorator) => {
+    @Controller({ scope })
+    @UseGuards({ canActivate: (context) => !!(context.getArgByIndex(1).user = { id: 'ann' }) })
+    @UseInterceptors({
+      intercept: (context, next) => (context.getArgByIndex(0).id ? next.handle() : of('cached')),
+    })
+    class Jobs {
+      constructor() {
+        if (instanceDecorator) return;
+        const keyed = this.keyed.bind(this);
+        this.keyed = (id) => keyed(id);
+        this.path = this.path.bind(this);
+        this.user = this.user.bind(this);
+      }
+      @MessagePattern('path') @RateLimit({ key: '$path', ...ONCE }) path() {}
+      @MessagePattern('user') @RateLimit({ key: '$user.id', ...ONCE }) user() {}
+      @MessagePattern('keyed') @RateLimit({ key: '#id', ...ONCE }) keyed(@Payload('id') id) {
+        return id;
+      }
+    }
+    const server = await tcpOptions();
+    const instrument = instanceDecorator && { instanceDecorator };
+    await startMicroservice({ ...server, instrument }, { controllers: [Jobs] });
+    const call = proxyClient(server);
+    for (const [pattern, id] of [['path'], ['user'], ['keyed', 'a'], ['keyed', 'b']]) {
+      const replies = [await call(pattern, { id }), await call(pattern, { id })];
+      expect(replies).toMatchObject([{ value: id ?? 'cached' }, { error: { statusCode: 429 } }]);
+    }
+  });
 });
 
 describe('a lazy module', () => {

@@ -52,6 +52,13 @@ export class ShownLimits {
     return limits.length > 0;
   }
 
+  /** Takes out the limits of a decision that was withdrawn, and the headers that showed them. */
+  remove({ limits: withdrawn }: Decision): void {
+    const kept = this.limits.filter(({ status }) => !withdrawn.includes(status));
+    this.limits.splice(0, Infinity, ...kept);
+    this.write({});
+  }
+
   /** All the limits so far as one decision, for a `headers` function to read. */
   asDecision(): Decision {
     const last = this.last!;
