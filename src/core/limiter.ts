@@ -115,7 +115,7 @@ export class Limiter {
 
   /** Resolves when the store has all that this process owes it, or cannot take it now. */
   async flush(): Promise<void> {
-    await this.settlement.flush();
+    await this.prepareFlush();
     await this.store.flush();
   }
 
@@ -131,11 +131,16 @@ export class Limiter {
 
   async close(): Promise<void> {
     await this.stopWaiting();
-    await this.settlement.flush();
+    await this.prepareFlush();
     this.settlement.slots.close();
     await this.options.beforeClose?.();
     this.options.overrideStore?.stop();
     await this.store.close();
+  }
+
+  /** Redis may be back unnoticed. The probe runs beside the settlements, so a stall costs one wait. */
+  private async prepareFlush(): Promise<void> {
+    await Promise.all([this.settlement.flush(), this.store.probe?.()]);
   }
 
   private decideNow(given: readonly Claim[], signal?: AbortSignal): MaybePromise<Reservation> {

@@ -117,7 +117,13 @@ export class Player {
     for (const [index, { pause, steps }] of this.scenario.turns.entries()) {
       this.clock.advance(pause);
       const started: { limits?: ModelLimit[]; results: Promise<any[]> }[] = [];
+      let changedByHand = false;
       for (const step of steps) {
+        // A change by hand may wait for news from Redis. Later calls follow it, but their ends do not.
+        if (changedByHand && (step.verb === 'refund' || step.verb === 'settle')) {
+          await Promise.all(started.map(({ results }) => results));
+        }
+        changedByHand ||= step.verb === 'block' || step.verb === 'reset';
         for (let i = 0; i < (step.verb === 'consume' ? step.times : 1); i++) {
           const { limits, call, alone } = this.callOf(step);
           if (!call) continue;

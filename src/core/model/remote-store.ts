@@ -29,6 +29,10 @@ export interface RemoteStore {
   /** Gives `NOT_RUN` at once, without a promise, while the claims' server is down. */
   decide(claims: readonly Claim[]): MaybePromise<RemoteAnswer>;
   apply(claim: Claim, change: Change): MaybePromise<RemoteAnswer>;
+  /** Whether the claim's server is in an outage, so that nothing is sent to it. */
+  isDown(claim: Claim): boolean;
+  /** Looks at once whether the servers that are down are back. It takes at most about `timeout`. */
+  probe(): Promise<void>;
   /** Calls `listener` when a server takes operations again, before any other operation is sent. */
   onRecovery(listener: () => void): void;
   /** Sends what is gathered, and resolves when every operation so far is answered or timed out. */

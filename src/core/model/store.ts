@@ -30,7 +30,7 @@ export interface CounterState extends Receipt {
   readonly storeTime: number;
   /** Names the `whenRedisFails` mode that answered, if Redis should have and did not. */
   readonly fallback: 'memory' | 'allow' | 'deny' | undefined;
-  /** The spent units that may still be given back. A store need only give them with a refusal. */
+  /** The spent units that may still be given back. It is undefined if no counter was read. */
   readonly held?: number;
   /** The spent units, where `remaining` does not tell them. */
   readonly used?: number;
@@ -61,6 +61,8 @@ export interface Store {
   decide(claims: readonly Claim[]): MaybePromise<readonly CounterState[]>;
   /** Gives undefined if the store did not confirm the change. */
   apply(claim: Claim, change: Change): MaybePromise<CounterState | undefined>;
+  /** Looks at once whether a server that was down is back. A local store has no need of it. */
+  probe?(): MaybePromise<void>;
   /** Resolves when all that was asked so far has been stored, or cannot be for now. */
   flush(): MaybePromise<void>;
   close(): MaybePromise<void>;

@@ -11,6 +11,10 @@ export abstract class StoreWrapper implements Store {
     return this.inner.apply(claim, change);
   }
 
+  probe(): MaybePromise<void> {
+    return this.inner.probe?.();
+  }
+
   flush(): MaybePromise<void> {
     return this.inner.flush();
   }

@@ -34,6 +34,9 @@ export class Breaker {
   private timer: NodeJS.Timeout | undefined;
   private probing: Promise<void> | undefined;
   private probedWhileIdle = false;
+  /** The latest probe failed by a timeout, and not by an error. */
+  private isSilent = false;
+  private readonly returnListeners = new Set<() => void>();
   private closed = false;
 
   constructor(
@@ -71,6 +74,20 @@ export class Breaker {
     ));
   }
 
+  /**
+   * Probes now, and takes at most one timeout. A server that owes replies is not asked, so this
+   * waits for it to catch up, which starts a probe.
+   */
+  async awaitReturn(): Promise<void> {
+    if (!this.outage || this.closed) return;
+    const { watchdog, timeoutMs } = this.parts.connection;
+    let onReturn!: () => void;
+    const returned = new Promise<void>((resolve) => this.returnListeners.add((onReturn = resolve)));
+    const probed = this.probe().then(() => (this.isSilent ? returned : undefined));
+    await watchdog.limit(probed, timeoutMs, 'the server is still down').catch(() => {});
+    this.returnListeners.delete(onReturn);
+  }
+
   /** The server has shown life. An idle process probes it once, to write back what it owes. */
   onHeard(): void {
     const idle = this.parts.activity.isIdle;
@@ -97,6 +114,7 @@ export class Breaker {
     if (this.closed) return;
     const { activity, connection, reporter } = this.parts;
     this.outage = { shard: this.shard, cause: causeOf(error), reason: error.message };
+    this.isSilent = error.kind === 'timeout';
     const advice = adviceFor(error.message, this.parts);
     if (advice) reporter.warnOnce(advice, advice);
     if (!activity.isIdle) {
@@ -128,6 +146,7 @@ export class Breaker {
     const downMs = Math.round(performance.now() - this.downAt);
     this.outage = undefined;
     this.onRecovery();
+    for (const listener of this.returnListeners) listener();
     reporter.log.log(`${this.title} is back after ${downMs} ms.`);
     reporter.emit({ type: 'store-up', shard: this.shard, downMs });
   }

@@ -63,12 +63,19 @@ export class RedisStore implements RemoteStore {
     return this.submit([claim], change);
   }
 
+  isDown({ key }: Claim): boolean {
+    return this.shards.ofKey(key).breaker.outage !== undefined;
+  }
+
+  probe(): Promise<void> {
+    return detached(() => this.shards.probe());
+  }
+
   onRecovery(listener: () => void): void {
     this.shards.onRecovery(listener);
   }
 
   async flush(): Promise<void> {
-    await detached(() => this.shards.resumeProbes());
     this.sendNow();
     await this.shards.drained();
   }

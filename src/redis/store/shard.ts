@@ -22,6 +22,12 @@ interface QueuedBatch {
   readonly waitsForAll: boolean;
 }
 
+/** A caller of `drained`, with the batches that it still waits for. */
+interface Drain {
+  readonly batches: Set<Batch>;
+  readonly resolve: () => void;
+}
+
 /** Sends batches to one server in order, and turns them down at once while it is down. */
 export class Shard implements BatchSender {
   readonly breaker: Breaker;
@@ -32,7 +38,8 @@ export class Shard implements BatchSender {
   recentLoad = 0;
   private backlog: QueuedBatch[] = [];
   private queued = 0;
-  private readonly onDrained: (() => void)[] = [];
+  private readonly unanswered = new Set<Batch>();
+  private readonly drains = new Set<Drain>();
 
   constructor(
     private readonly parts: RedisParts,
@@ -58,14 +65,22 @@ export class Shard implements BatchSender {
     this.backlog.push({ batch, waitsForAll });
   }
 
-  /** Resolves when every batch has been answered or has timed out. */
+  /**
+   * Resolves when every batch so far has been answered or has timed out. Later ones do not count,
+   * since a busy process always has some in flight.
+   */
   async drained(): Promise<void> {
-    if (this.inFlight > 0) await new Promise<void>((resolve) => this.onDrained.push(resolve));
+    const batches = new Set([...this.unanswered, ...this.backlog.map(({ batch }) => batch)]);
+    if (batches.size > 0)
+      await new Promise<void>((resolve) => this.drains.add({ batches, resolve }));
   }
 
   onFailure({ operations }: Batch, error: CallError): void {
     this.breaker.trip(error, operations[0]!.claims[0]!.key);
-    for (const { batch } of this.backlog) answerAll(batch, NOT_RUN);
+    for (const { batch } of this.backlog) {
+      answerAll(batch, NOT_RUN);
+      this.advanceDrains(batch);
+    }
     this.backlog = [];
     this.queued = 0;
   }
@@ -80,14 +95,22 @@ export class Shard implements BatchSender {
   onEnd(batch: Batch, rest?: Batch): void {
     this.recentLoad = Math.max(this.recentLoad, this.inFlight);
     this.inFlight -= batch.operations.length;
+    this.unanswered.delete(batch);
+    if (this.drains.size > 0) this.advanceDrains(batch, rest);
     if (rest) this.write(rest, 0);
     while (this.backlog.length > 0 && this.hasRoom(this.backlog[0]!.waitsForAll)) {
       const next = this.backlog.shift()!.batch;
       this.queued -= next.operations.length;
       this.write(next, 0);
     }
-    if (this.inFlight === 0 && this.onDrained.length > 0) {
-      for (const resolve of this.onDrained.splice(0)) resolve();
+  }
+
+  private advanceDrains(ended: Batch, rest?: Batch): void {
+    for (const drain of this.drains) {
+      if (drain.batches.delete(ended) && rest) drain.batches.add(rest);
+      if (drain.batches.size > 0) continue;
+      this.drains.delete(drain);
+      drain.resolve();
     }
   }
 
@@ -98,6 +121,7 @@ export class Shard implements BatchSender {
   private write(batch: Batch, waitedMs: number): void {
     const { connection } = this.parts;
     this.inFlight += batch.operations.length;
+    this.unanswered.add(batch);
     connection.send(new BatchCall(this.parts, this, batch), connection.timeoutMs - waitedMs);
   }
 }

@@ -64,6 +64,11 @@ export class Shards {
     return Promise.all(paused.map(({ breaker }) => breaker.probe()));
   }
 
+  /** Gives the servers that are down one timeout to show that they are back. */
+  async probe(): Promise<void> {
+    await Promise.all([...this.byName.values()].map(({ breaker }) => breaker.awaitReturn()));
+  }
+
   async checkHealth(): Promise<Outage[]> {
     const { activity, connection, partitions } = this.parts;
     activity.note();
@@ -78,7 +83,7 @@ export class Shards {
     return this.outages();
   }
 
-  /** Resolves when every batch has been answered or has timed out. */
+  /** Resolves when every batch so far has been answered or has timed out. */
   async drained(): Promise<void> {
     await Promise.all([...this.byName.values()].map((shard) => shard.drained()));
   }

@@ -29,7 +29,7 @@ describeWithRedis('an outage', () => {
       const clock = fakeClock();
       const events: any[] = [];
       const options = { redis: redis.url, prefix: randomUUID(), clock, timeout: '300ms', ...more };
-      const { limiter } = await startContext({
+      const { app, limiter } = await startContext({
         ...options,
         onEvent: (event) => events.push(event),
       });
@@ -47,7 +47,7 @@ describeWithRedis('an outage', () => {
         while (decisions.length < count) decisions.push(await limiter.consume(limit));
         return passed(decisions);
       }
-      return { limiter, other, clock, events, recover, admitted };
+      return { app, limiter, other, clock, events, recover, admitted };
     }
 
     describe.each(ALGORITHMS)('under %s', (algorithm) => {
@@ -59,6 +59,19 @@ describeWithRedis('an outage', () => {
         await cause();
         expect(await admitted(6, { ...limit, cost: 100 })).toBe(5);
         expect(await admitted(10, { ...limit, cost: 950 })).toBe(0);
+      });
+
+      it('takes a refund off the count that it started from, unless a reset came between', async () => {
+        const { limiter, admitted } = await start();
+        const consume = (cost: number) => limiter.consume({ ...limit, cost });
+        const voided = await consume(1000);
+        await limiter.reset(limit);
+        const [small, large] = [await consume(3000), await consume(6000)];
+        await cause();
+        await Promise.all([voided.refund(), small.settle(1000)]);
+        expect(await admitted(9, { ...limit, cost: 1000 })).toBe(3);
+        await large.refund();
+        expect(await admitted(9, { ...limit, cost: 1000 })).toBe(6);
       });
 
       it('tells Redis what it admitted, once, however often Redis fails', async () => {
@@ -94,6 +107,46 @@ describeWithRedis('an outage', () => {
       await times(5, async () => (await limiter.consume(login)).refund());
       await recover();
       expect(await other.peek(login)).toMatchObject({ allowed: true, remaining: 5 });
+    });
+
+    it.each([
+      ['refund', 4, undefined],
+      ['settle', 5, 'blocked'],
+    ] as const)('blocks only by the %s of a login that began before', async (end, used, reason) => {
+      const { limiter, recover, other } = await start();
+      for (let i = 0; i < 4; i++) await (await limiter.consume(login)).settle();
+      const running = await limiter.consume(login);
+      await cause();
+      const early = await limiter.consume(login);
+      expect([early.allowed, early.reason === 'blocked']).toEqual([false, false]);
+      await running[end]();
+      const next = await limiter.consume(login);
+      expect(next.reason).toBe(reason);
+      await next.refund();
+      await recover();
+      expect(await other.peek(login)).toMatchObject({ used, reason });
+    });
+
+    it('starts from a count that another instance has kept up', async () => {
+      const { limiter, other, clock, admitted } = await start();
+      const limit = { name: 'api', key: 'ann', max: 10, window: '1m' };
+      await admitted(10, limit);
+      clock.advance(60_000);
+      await times(10, () => other.consume(limit));
+      expect(await limiter.consume(limit)).toMatchObject({ allowed: false, degraded: false });
+      clock.advance(1000);
+      await cause();
+      expect(await admitted(10, limit)).toBe(0);
+    });
+
+    it.each(['flush', 'close'])('loses nothing to a %s just after its end', async (verb) => {
+      const { app, limiter, other, admitted } = await start();
+      const limit: any = { name: 'quota', key: 'acme', max: 100, period: 'month' };
+      await cause();
+      await admitted(30, limit);
+      await end();
+      await (verb === 'flush' ? limiter.flush() : app.close());
+      expect((await other.peek(limit)).used).toBe(30);
     });
 
     it('counts a failed login towards the block', async () => {

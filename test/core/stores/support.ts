@@ -16,6 +16,8 @@ export async function startSlowLink(port: number) {
     url: '',
     /** The script calls that have named a counter. */
     counterCalls: 0,
+    /** Each reply is this late. */
+    delayMs: 0,
     hold: () => upstreams.forEach((socket) => socket.pause()),
     release: () => upstreams.forEach((socket) => socket.resume()),
   };
@@ -24,7 +26,10 @@ export async function startSlowLink(port: number) {
     upstreams.add(upstream);
     const cut = () => [client, upstream].forEach((socket) => socket.destroy());
     for (const socket of [client, upstream]) socket.on('error', cut).on('close', cut);
-    upstream.on('data', (chunk) => client.write(chunk));
+    upstream.on('data', (chunk) => {
+      if (link.delayMs > 0) setTimeout(() => client.write(chunk), link.delayMs);
+      else client.write(chunk);
+    });
     client.on('data', (chunk) => {
       const commands = chunk
         .toString('latin1')

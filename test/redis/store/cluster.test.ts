@@ -74,6 +74,17 @@ describeWithRedis.each(VERSIONS)('Cluster with %s', (_, Client) => {
     expect((await limiter.peek(loose)).remaining).toBe(98);
   });
 
+  it('keeps counting for a frozen shard while the others answer', async () => {
+    const { limiter, outcomes } = await start({ timeout: '300ms' });
+    const { masters } = cluster;
+    await limiter.consume(limit(keys[1]));
+    await masters[1].freeze();
+    afterTest(() => masters[1].thaw());
+    await times(4, () => limiter.consume(limit(keys[1])));
+    expect(await limiter.consume(limit(keys[2]))).toMatchObject({ degraded: false });
+    expect(await outcomes(3, limit(keys[1]))).toEqual([true, false, false]);
+  });
+
   it('charges once when a reply is lost', async () => {
     const client = borrow(new Client(cluster.seeds));
     const duplicate = jest.spyOn(client, 'duplicate');
@@ -128,7 +139,9 @@ describeWithRedis.each(VERSIONS)('Cluster with %s', (_, Client) => {
     const { admin, port } = cluster.masters[2];
     await admin.config('SET', 'maxmemory', '1');
     afterTest(() => admin.config('SET', 'maxmemory', '0'));
-    expect(await context.checkHealth()).toMatchObject([{ shard: `${HOST}:${port}`, cause: 'full' }]);
+    expect(await context.checkHealth()).toMatchObject([
+      { shard: `${HOST}:${port}`, cause: 'full' },
+    ]);
   });
 
   it('opens a connection again that a master has closed, without an outage', async () => {

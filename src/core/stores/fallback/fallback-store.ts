@@ -24,7 +24,7 @@ export interface FallbackOptions {
   readonly maxMemoryKeys: number;
   readonly clock: Clock;
   readonly overrides: Overrides;
-  /** Is told of each change that reaches Redis after its caller was answered. */
+  /** This listener is told of each change that reaches Redis after its caller was answered. */
   readonly onDelivery: DeliveryListener;
   /** A server may show that it has shards only by turning a decision down. This then takes over. */
   readonly decideIfApart: (
@@ -101,8 +101,11 @@ export class FallbackStore implements Store {
     });
   }
 
+  async probe(): Promise<void> {
+    if (this.writeBack.isDue) await this.remote.probe();
+  }
+
   async flush(): Promise<void> {
-    // An idle process has not looked whether Redis is back, which this does.
     await this.remote.flush();
     if (!this.writeBack.isDue) return;
     await this.writeBack.all();
@@ -127,7 +130,7 @@ export class FallbackStore implements Store {
     this.writeBack.retry();
   }
 
-  /** Sees to it that Redis ends up with a charge of the fallback's exactly once, and with no other. */
+  /** Makes sure that Redis ends up charged once if the fallback charged the claim, else not at all. */
   private owe(
     claim: Claim,
     index: number,
@@ -171,7 +174,8 @@ export class FallbackStore implements Store {
       }
       case 'amend':
         void this.outbox.post(claim, change, answer);
-        // The local counter cannot know Redis's receipt, so only a rise shows in it.
+        this.journal.amendSeed(claim, change.receipt, change.final);
+        // The local counter cannot know Redis's receipt, so a rise is a charge of its own there.
         if (change.final > claim.quota.cost) {
           this.answers.inMemory(claim, {
             ...change,

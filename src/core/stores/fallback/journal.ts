@@ -1,10 +1,11 @@
 import { type Claim, takesSlot } from '../../model/claim.js';
 import { NOT_RUN, type RemoteStore } from '../../model/remote-store.js';
 import type { Quota } from '../../model/rule.js';
-import type { Change, Clock, LocalStore } from '../../model/store.js';
+import type { Change, Clock, CounterState, LocalStore } from '../../model/store.js';
 import { EvictionPriority, KeyTable, type TableEntry } from '../key-table.js';
 import type { LastSeen } from './last-seen.js';
 import type { Delivery, Outbox } from './outbox.js';
+import type { Seed } from './seed.js';
 
 /** Units of one counter that the fallback admitted, and that go to Redis as one charge. */
 export class Debt {
@@ -23,6 +24,7 @@ export class Debt {
 /** A counter that lives in the local store for the time of an outage. */
 class Entry implements TableEntry {
   debt: Debt | undefined = undefined;
+  seed: Seed | undefined = undefined;
   chargedAt: number;
   /** Redis knows of any block that the local counter has. */
   blockIsStored = true;
@@ -83,8 +85,14 @@ export class Journal {
     // A counter that has outlived its entry is kept, so that it hands out nothing twice.
     const known = local.apply(claim, { verb: 'peek' })!;
     if (known.remaining < quota.capacity || known.blockedMs > 0) return;
-    lastSeen.seed(local, claim);
+    entry.seed = lastSeen.seed(local, claim);
     entry.blockedUntil = now + local.apply(claim, { verb: 'peek' })!.blockedMs;
+  }
+
+  /** Applies the end of a call that Redis charged to the count that the local counter began with. */
+  amendSeed(claim: Claim, receipt: CounterState, final: number): void {
+    if (this.parts.lastSeen.has(claim)) this.open(claim);
+    this.entryOf(claim)?.seed?.amend(this.parts.local, claim, receipt, final);
   }
 
   /** Notes that the local store has charged a claim, and gives the debt that the charge joins. */
@@ -130,10 +138,10 @@ export class Journal {
     }
   }
 
-  /** Drops the local counter, unless it holds slots or something that Redis has yet to get. */
+  /** Drops the local counter, unless its server is down, or it holds slots or owes Redis something. */
   release(claim: Claim): void {
     const entry = this.entryOf(claim);
-    if (!entry || takesSlot(claim)) return;
+    if (!entry || takesSlot(claim) || this.parts.remote.isDown(claim)) return;
     const owesBlock = !entry.blockIsStored && entry.blockedUntil > this.parts.clock();
     if (!entry.debt?.units && !owesBlock) this.discard(claim);
   }

@@ -7,12 +7,18 @@ import {
   NO_CHARGE,
 } from '../../model/store.js';
 import { EvictionPriority, KeyTable, type TableEntry } from '../key-table.js';
+import { Seed } from './seed.js';
 
 const MAX_KEYS = 100_000;
 
-/** What Redis last said of one counter. All times are by the limiter's clock. */
+/** What Redis last said of one counter. Times are by the limiter's clock, unless noted. */
 class Entry implements TableEntry {
   used = 0;
+  /** The part of `used` whose calls have not ended, so that it starts no block. */
+  held = 0;
+  generation = 0;
+  /** The time of the answer by Redis's own clock. */
+  storeTime = 0;
   /** The latest time at which any of `used` can have been spent. */
   spentAt = 0;
   /** The time at which the first of `used` is free again. */
@@ -36,6 +42,10 @@ export class LastSeen {
     this.entries = new KeyTable(MAX_KEYS, EvictionPriority.blocked, clock);
   }
 
+  has({ quota, key }: Claim): boolean {
+    return this.entries.get(quota.budget, key) !== undefined;
+  }
+
   observe(claim: Claim, state: CounterState): void {
     const { budget, capacity, max } = claim.quota;
     // Slots are freed at any moment, so their count says nothing about a later time.
@@ -47,8 +57,13 @@ export class LastSeen {
     const now = this.clock();
     const entry = this.entryOf(claim, now);
     if (!entry) return;
-    const rose = used > entry.used || state.chargeId !== NO_CHARGE;
-    if (rose || budget.kind !== 's') entry.spentAt = now;
+    const charged = state.chargeId !== NO_CHARGE;
+    // Once a unit has left, another process may have spent in its place without raising the count.
+    const mayBeNew = charged || used > entry.used || now >= entry.resetAt;
+    if (mayBeNew || budget.kind !== 's') entry.spentAt = now;
+    entry.held = state.held ?? 0;
+    entry.generation = state.generation;
+    entry.storeTime = state.storeTime;
     entry.used = used;
     entry.resetAt = now + state.resetMs;
     if (budget.kind === 's') entry.drainedAt = entry.spentAt + budget.window.ms;
@@ -60,24 +75,30 @@ export class LastSeen {
   }
 
   /** Gives the claim's empty counter in `local` the count and the block that were last seen. */
-  seed(local: LocalStore, { quota, key }: Claim): void {
+  seed(local: LocalStore, { quota, key }: Claim): Seed | undefined {
     const entry = this.entries.get(quota.budget, key);
-    if (!entry) return;
+    if (!entry) return undefined;
     const now = this.clock();
     const { kind, window } = quota.budget;
-    const charge = (cost: number, spentAt: number): void => {
-      const claim = { key, quota: { ...quota, cost, need: cost, held: 0 } };
-      local.apply(claim, { verb: 'charge', ageMs: Math.max(0, now - spentAt) });
-    };
+    const seed = new Seed(entry.generation, entry.storeTime);
+    const charge = (cost: number, held: number, spentAt: number): void =>
+      seed.charge(
+        local,
+        { key, quota: { ...quota, cost, need: cost, held } },
+        Math.max(0, now - spentAt),
+      );
     if (entry.used > 0 && entry.drainedAt > now) {
       // Of a log, only the time of the oldest unit is known. The others count as the newest.
       const oldest = kind === 's' ? 1 : 0;
-      if (oldest) charge(oldest, entry.resetAt - window.ms);
-      charge(entry.used - oldest, kind === 'f' ? now : entry.spentAt);
+      const newer = entry.used - oldest;
+      const held = Math.min(entry.held, newer);
+      if (oldest) charge(oldest, entry.held - held, entry.resetAt - window.ms);
+      charge(newer, held, kind === 'f' ? now : entry.spentAt);
     }
     if (entry.blockedUntil > now) {
       local.apply({ quota, key }, { verb: 'block', ms: entry.blockedUntil - now });
     }
+    return seed;
   }
 
   clear(): void {

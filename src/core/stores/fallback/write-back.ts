@@ -33,6 +33,7 @@ export class WriteBack {
 
   /** Call before any operation on this counter, so that Redis hears of the outage first. */
   counter(claim: Claim): void {
+    if (this.parts.remote.isDown(claim)) return;
     this.parts.outbox.resend(claim);
     this.parts.journal.writeBack(claim);
   }
