@@ -6,7 +6,6 @@ import {
   type ArgumentsHost,
   Catch,
   Controller,
-  type ExecutionContext,
   Get,
   Inject,
   Injectable,
@@ -208,7 +207,7 @@ it.each(ADAPTERS)('limits requests that reach no route on %s', async (adapter) =
       const { ip } = host.switchToHttp().getRequest();
       const limit = { name: 'not-found', ip, max: 20, window: '1m' };
       try {
-        await this.limiter.enforce(limit, host as ExecutionContext);
+        await this.limiter.enforce(limit, host);
         super.catch(notFound, host);
       } catch (refusal) {
         super.catch(refusal, host);
