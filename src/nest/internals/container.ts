@@ -15,8 +15,6 @@ export interface Registration {
   readonly type: Type;
   /** The name of the module that it is registered in. */
   readonly module: string;
-  /** Until Nest has constructed the class, and for a request-scoped one, this is a placeholder. */
-  readonly instance: object | undefined;
 }
 
 function wrappersOf(modules: Modules): InstanceWrapper[] {
@@ -38,9 +36,6 @@ export function registrationsOf(modules: Modules): Registration[] {
     .map((wrapper) => ({
       type: wrapper.metatype as Type,
       module: wrapper.host?.name ?? '',
-      get instance() {
-        return wrapper.instance as object | undefined;
-      },
     }));
 }
 

@@ -57,6 +57,22 @@ describe.each([...HTTP_KITS, ...OTHER_KITS])('on $name', (kit) => {
       const { run } = await start({ key: '$user.id', limits }, store());
       expect(await run('a', 'a', 'top', 'top')).toMatchObject([ok, refused(86_400), ok, ok]);
     });
+
+    test('a key that a guard overwrites counts as the guard left it', async () => {
+      const overwrite = { canActivate: (context) => !!(kit.inputOf(context).id = 'ann') };
+      @Host()
+      class Handlers {
+        @Handler()
+        @UseGuards(overwrite)
+        @RateLimit({ key: '$body.id', ...once, count: ({ error }) => !error })
+        one() {
+          return ok.value;
+        }
+      }
+      const { call } = await kit.start(Handlers, { options: store() });
+      const answers = [await call('one', { id: 'a' }), await call('one', { id: 'b' })];
+      expect(answers).toMatchObject([ok, refused()]);
+    });
   });
 
   test("the module's skip reads the user", async () => {

@@ -9,6 +9,17 @@ const ORGS = {
 };
 const once = { max: 1, window: '1m' };
 
+test("a header that a guard overwrites does not pass the module's skip", async () => {
+  const guard = { canActivate: (context) => !!(context.getArgByIndex(0).headers.role = 'guest') };
+  @Controller()
+  class Routes {
+    @Get() @UseGuards(guard) @RateLimit(once) one() {}
+  }
+  const skip = fromRequest((request) => request.headers.role === 'staff');
+  const { get } = await startApp({ controllers: [Routes], options: { skip } });
+  expect(await statuses(2, () => get('/', { role: 'staff' }))).toEqual([200, 429]);
+});
+
 describe.each(ADAPTERS)('what a guard sets on the request, on %s', (adapter) => {
   async function start(...decorators: any[][]) {
     let guardRuns = 0;
