@@ -149,7 +149,8 @@ end
 -- Makes way for an entry after the newest one. Returns the time at which to log it.
 local function makeWay(counter, claim, time)
   -- `write` would store only the new entry, so a change to the one before it is stored here.
-  if counter.entryChanged and counter.units > 0 then
+  -- With pending units that member is FULL, and three times as long as it now needs to be.
+  if (counter.entryChanged or counter.pending > 0) and counter.units > 0 then
     local entry = pack(ENTRY, counter.time, counter.units, counter.held)
     counter.member = replace(counter.key, counter.member, counter.time, entry)
   end
@@ -168,7 +169,9 @@ local function charge(counter, claim, time, units, held)
     time = counter.time
   else
     -- Every entry but the newest has a unit, so a log with few units is short without being counted.
-    if used >= EXACT_ENTRIES or counter.entryChanged then time = makeWay(counter, claim, time) end
+    if used >= EXACT_ENTRIES or counter.entryChanged or counter.pending > 0 then
+      time = makeWay(counter, claim, time)
+    end
     -- A newest entry that was refunded in full is used again instead of kept.
     if counter.units > 0 then counter.member, counter.units, counter.held = false, 0, 0 end
   end

@@ -514,6 +514,7 @@ export function behavesAsRedis(redis: ReturnType<typeof useRedis>, options: () =
 
   it.each([
     ['1,000 an hour', { max: 1000, window: '1h' }, 3600],
+    ['attempts that overlap', { max: 1000, window: '1h', count: 'failures', block: '1h' }, 3600],
     ['ten million a day', { max: 10_000_000, window: '1d', cost: 7500 }, 86_400],
   ])('keeps a full window of %s in a compact set', async (_, numbers, pauseMs) => {
     const clock = fakeClock();

@@ -8,6 +8,8 @@ export interface Waiter {
   /** These are the declared claims under the overrides that were in force at the last try. */
   claims: readonly Claim[];
   readonly arrivedAt: number;
+  /** Waiters are numbered in order of arrival. */
+  readonly serial: number;
   readonly resolve: (states: readonly CounterState[]) => void;
   readonly reject: (error: Error) => void;
   place: Place | undefined;
@@ -58,11 +60,21 @@ export class WaitingLine {
     readonly claim: Claim,
   ) {}
 
+  /** Whether the line's first waiter arrived before this one. */
+  isAheadOf({ serial }: Waiter): boolean {
+    return this.first !== undefined && this.first.waiter.serial < serial;
+  }
+
+  /** A waiter who comes from another line goes ahead of those who arrived after it. */
   add(waiter: Waiter, claim: Claim, deadline: NodeJS.Timeout): Place {
-    const place = { waiter, line: this, claim, deadline, ahead: this.last, behind: undefined };
-    if (this.last) this.last.behind = place;
+    let ahead = this.isAheadOf(waiter) ? this.last : undefined;
+    while (ahead && ahead.waiter.serial > waiter.serial) ahead = ahead.ahead;
+    const behind = ahead ? ahead.behind : this.first;
+    const place = { waiter, line: this, claim, deadline, ahead, behind };
+    if (ahead) ahead.behind = place;
     else this.first = place;
-    this.last = place;
+    if (behind) behind.ahead = place;
+    else this.last = place;
     this.size++;
     this.units += claim.quota.cost;
     return place;

@@ -22,7 +22,7 @@ import { waitsForRunningCalls } from '../settlement/limit-status.js';
 import { Pace, type PaceOptions } from './pace.js';
 import { Places } from './places.js';
 import { Turns } from './turns.js';
-import { type Waiter, WaitingLine } from './waiting-line.js';
+import { type Place, type Waiter, WaitingLine } from './waiting-line.js';
 
 export interface WaitingRoomOptions extends PaceOptions {
   readonly clock: Clock;
@@ -62,6 +62,7 @@ export class WaitingRoom {
   private readonly pace: Pace;
   private readonly places: Places;
   private readonly turns: Turns;
+  private arrivals = 0;
   private closed = false;
 
   constructor(private readonly options: WaitingRoomOptions) {
@@ -80,6 +81,7 @@ export class WaitingRoom {
         declared,
         claims,
         arrivedAt: this.now(),
+        serial: this.arrivals++,
         resolve: (states) => {
           signal?.removeEventListener('abort', onAbort);
           resolve([waiter.claims, states]);
@@ -245,11 +247,14 @@ export class WaitingRoom {
     const line = known ?? new WaitingLine(id, claim);
     const now = this.now();
     const leftMs = waiter.arrivedAt + claim.quota.rule.settings.waitMs - now;
-    const delayMs = known?.leastDelay(claim.quota, now, this.options.clock) ?? 1;
+    const goesFirst = !line.isAheadOf(waiter);
+    const delayMs = goesFirst ? 1 : line.leastDelay(claim.quota, now, this.options.clock);
     if (delayMs > leftMs || (this.places.full && !this.makePlaceIn(line))) {
       return this.turnAway(waiter, claim, delayMs);
     }
-    if (line.size === 0) line.startFront(now);
+    if (goesFirst) line.startFront(now);
+    // The line's sleep was timed for the waiter who is now second.
+    if (goesFirst && line.size > 0) line.wake();
     const deadline = setTimeout(() => void this.tryLast(waiter), leftMs);
     waiter.place = line.add(waiter, claim, deadline);
     this.places.take(line);
@@ -293,6 +298,7 @@ export class WaitingRoom {
     await Promise.resolve();
     while (line.first) {
       await line.sleep(this.pace.sleepMs(line, this.now(), this.turns.heldSince(line)));
+      while (this.mustYield(line)) await line.sleep(this.pace.pollMs(line));
       if (this.wantsTurn(line) && !(await this.turns.take(line))) {
         line.readyAt = Math.max(line.readyAt, this.now() + this.pace.pollMs(line));
         continue;
@@ -302,6 +308,21 @@ export class WaitingRoom {
       await Promise.all(front.map((waiter) => Promise.resolve(this.ask(waiter))));
     }
     this.lines.delete(line.id);
+  }
+
+  /** Whether an earlier call waits for another limit of the same rule and key. */
+  private mustYield({ first }: WaitingLine): boolean {
+    return (
+      first !== undefined && this.siblingsOf(first).some((line) => line.isAheadOf(first.waiter))
+    );
+  }
+
+  /** Lists the lines for the waiter's other limits of the same rule and key. */
+  private siblingsOf({ waiter, claim: { key, quota }, line }: Place): WaitingLine[] {
+    return waiter.claims
+      .filter((claim) => claim.key === key && claim.quota.budget.name === quota.budget.name)
+      .flatMap((claim) => this.lines.get(counterIdOf(claim)) ?? [])
+      .filter((sibling) => sibling !== line);
   }
 
   private wantsTurn(line: WaitingLine): boolean {
@@ -334,6 +355,7 @@ export class WaitingRoom {
       line.startFront(this.now());
       // The next waiter may need less. An admission tells the line what is left, so it need not ask.
       if (!admitted || waiter.lastTry || line.size === 0) line.wake();
+      if (waiter.done) for (const sibling of this.siblingsOf(place)) sibling.wake();
     }
     this.places.free(line);
   }

@@ -45,6 +45,30 @@ onBothStores((store) => {
     },
   );
 
+  it.each([5, 30, 45])(
+    'keeps the order under a rate and a slot, for calls of %d ms',
+    async (ms) => {
+      const { limiter } = await startContext(store());
+      const limits: any = [
+        { max: 1, window: '30ms' },
+        { algorithm: 'concurrency', max: 1 },
+      ];
+      const [calls, order] = [[], []];
+      async function call(id: number) {
+        const decision = await limiter.consume({ name: 'both', key: 'k', wait: '10s', limits });
+        order.push(decision.allowed && id);
+        await sleep(id % 2 ? ms : 2 * ms);
+        await decision.settle();
+      }
+      for (let id = 0; id < 10; id++) {
+        calls.push(call(id));
+        if (id > 3) await sleep(17);
+      }
+      await Promise.all(calls);
+      expect(order).toEqual([0, 1, 2, 3, 4, 5, 6, 7, 8, 9]);
+    },
+  );
+
   it('does not let a cheap call pass a costly one', async () => {
     const { limiter, clock, depth } = await start();
     await limiter.consume(hourly);

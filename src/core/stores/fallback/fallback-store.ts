@@ -111,8 +111,7 @@ export class FallbackStore implements Store {
     await this.writeBack.all();
     await this.remote.flush();
     // The receipts that have just arrived let the corrections of their charges go out.
-    await nextTurn();
-    await this.remote.flush();
+    await this.flushNextTurn();
   }
 
   async close(): Promise<void> {
@@ -205,9 +204,13 @@ export class FallbackStore implements Store {
     }
     void this.writeBack.amend(claim, delivery, change.final);
     // The caller waits for a correction that can go out now, but not for a reply that is late.
-    return nextTurn()
-      .then(() => this.remote.flush())
-      .then(() => state);
+    return this.flushNextTurn().then(() => state);
+  }
+
+  /** This must stay async: under Jest, a promise of Node's own fails `instanceof Promise`. */
+  private async flushNextTurn(): Promise<void> {
+    await nextTurn();
+    await this.remote.flush();
   }
 
   /** Frees a slot that was taken during an outage, or renews it: in Redis, once that is back. */

@@ -12,7 +12,7 @@ export class Debt {
   units = 0;
   /** The part of `units` whose calls have not ended, so that it starts no block. */
   held = 0;
-  /** It is set once the debt is on its way, and gives the receipt by which Redis can amend it. */
+  /** The delivery is set once the debt is on its way, and gives the receipt by which Redis can amend it. */
   delivery: Delivery | undefined = undefined;
 
   add(units: number, held: number): void {

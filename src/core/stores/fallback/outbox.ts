@@ -7,7 +7,7 @@ const MAX_CHANGES = 100_000;
 /** The state after a change, or undefined if Redis may never have got it. */
 export type Delivery = Promise<CounterState | undefined>;
 
-/** Is told of each change that Redis has confirmed. */
+/** This listener is told of each change that Redis has confirmed. */
 export type DeliveryListener = (claim: Claim, change: Change, state: CounterState) => void;
 
 interface PendingChange {

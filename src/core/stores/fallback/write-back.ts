@@ -53,7 +53,7 @@ export class WriteBack {
   }
 
   /**
-   * For an admitted claim whose question Redis did not answer in time. A late reply that charged it
+   * Follows an admitted claim that Redis did not answer in time. A late reply that charged it
    * is the receipt. If Redis certainly did not charge it, the charge is sent now.
    */
   async adopt(claim: Claim, index: number, pending: MaybePromise<LateOutcome>): Delivery {
@@ -68,7 +68,7 @@ export class WriteBack {
     return receipt;
   }
 
-  /** For a claim that must not stay charged, should a late reply show that it is. */
+  /** Refunds a claim that must not stay charged, if a late reply shows that Redis charged it. */
   async refundLate(claim: Claim, index: number, pending: MaybePromise<LateOutcome>): Promise<void> {
     const receipt = receiptIn(await pending, index);
     if (receipt) await this.parts.outbox.post(claim, { verb: 'amend', receipt, final: 0 });

@@ -5,7 +5,7 @@ import type { CounterState } from '../../model/store.js';
 export class Fetch {
   /** The store has not answered yet. */
   pending = true;
-  /** It is undefined until the store has granted the units. */
+  /** The receipt is undefined until the store has granted the units. */
   receipt: CounterState | undefined = undefined;
   /** The units that calls may still take. */
   free = 0;
@@ -15,7 +15,7 @@ export class Fetch {
   returned = 0;
   /** The time from asking for which the units may be spent. */
   lifeMs = 0;
-  /** Its free units have gone back, or will as soon as they arrive. */
+  /** The fetch's free units have gone back, or will as soon as they arrive. */
   closed = false;
   timer: NodeJS.Timeout | undefined = undefined;
   private readonly askedAtMonotonic = performance.now();

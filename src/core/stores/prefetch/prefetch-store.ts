@@ -21,6 +21,7 @@ export interface PrefetchOptions {
   readonly clockIsInjected: boolean;
   /** This is the default for the rules that do not say. */
   readonly prefetch: boolean;
+  readonly maxMemoryKeys: number;
 }
 
 /** One claim of a decision, and where its units come from. */
@@ -46,11 +47,11 @@ export class PrefetchStore extends StoreWrapper {
   private readonly byDefault: boolean;
   private closing = false;
 
-  constructor(inner: Store, { clock, clockIsInjected, prefetch }: PrefetchOptions) {
+  constructor(inner: Store, { clock, clockIsInjected, prefetch, maxMemoryKeys }: PrefetchOptions) {
     super(inner);
     this.byDefault = prefetch;
     this.context = { store: inner, clock, clockIsInjected };
-    this.counters = new KeyTable(MAX_KEYS, EvictionPriority.idle, clock);
+    this.counters = new KeyTable(Math.min(MAX_KEYS, maxMemoryKeys), EvictionPriority.idle, clock);
   }
 
   decide(claims: readonly Claim[]): MaybePromise<readonly CounterState[]> {
