@@ -48,9 +48,11 @@ interface ParsedLimit {
   readonly snapshot: RawSettings;
   readonly fieldCount: number;
   readonly hasMax: boolean;
-  readonly hasCost: boolean;
+  readonly costKind: CostKind;
   readonly rule: Rule;
 }
+
+type CostKind = 'none' | 'one' | 'more';
 
 type ParsedPlan = readonly ParsedLimit[];
 
@@ -113,6 +115,25 @@ function placeOf(rows: readonly unknown[], index: number): string {
   return rows === OWN_LIMIT ? 'limits gave nothing, and in the rule itself' : `limits[${index}]`;
 }
 
+function costKindOf({ cost }: Row): CostKind {
+  if (!isGiven(cost)) return 'none';
+  return Number(cost) === 1 ? 'one' : 'more';
+}
+
+/**
+ * Gives the limits that a final cost corrects: those that reserve an estimate, their own or the rule's.
+ * Beside these, a limit that costs 1 counts calls. Without any, `cost: 1` or its absence tells them apart.
+ */
+function weightedOf({ traits }: Rule, rows: readonly Row[]): readonly Row[] {
+  const ofKind = (...kinds: CostKind[]): Row[] =>
+    rows.filter((row) => kinds.includes(costKindOf(row)));
+  const ruleEstimates = traits.weighted && traits.cost !== 1;
+  const estimating = ruleEstimates ? ofKind('more', 'none') : ofKind('more');
+  if (estimating.length > 0) return estimating;
+  const unstated = traits.weighted ? ofKind('none') : [];
+  return unstated.length > 0 ? unstated : ofKind('one');
+}
+
 function parsePlan(rule: Rule, rows: readonly Row[]): ParsedPlan {
   const { name: ruleName, folds, isNamed } = rule.budget;
   const read = rows.map((row, i) =>
@@ -122,6 +143,7 @@ function parsePlan(rule: Rule, rows: readonly Row[]): ParsedPlan {
       return { row, name, settings: parseLimitSettings(rule, row) };
     }),
   );
+  const weighted = weightedOf(rule, rows);
   const [shownNames, storedNames] = [new Set<string>(), new Set<string>()];
   return read.map(({ row, name, settings }) => {
     const shape = describeShape({ ...settings, shadow: false, hasLimits: !settings.hasWindow });
@@ -132,15 +154,15 @@ function parsePlan(rule: Rule, rows: readonly Row[]): ParsedPlan {
       storedAs: distinct(name === ruleName ? '' : (name ?? ''), storedNames, shape),
       isNamed: isNamed || name !== undefined,
     };
-    const hasCost = isGiven(row.cost);
+
     return {
       snapshot: snapshotOf(settingsIn(row)),
       fieldCount: countFields(row),
       hasMax: isGiven(row.max),
-      hasCost,
+      costKind: costKindOf(row),
       rule: new Rule(new Budget(ruleName, settings, { folds, limit }), settings, {
         ...rule.traits,
-        weighted: rule.traits.weighted || hasCost,
+        weighted: weighted.includes(row),
         provisional: rule.traits.provisional && settings.algorithm !== 'concurrency',
       }),
     };
@@ -151,8 +173,8 @@ function matches(plan: ParsedPlan, rows: readonly Row[]): boolean {
   if (plan.length !== rows.length) return false;
   for (let i = 0; i < rows.length; i++) {
     const row = rows[i]!;
-    const { snapshot, hasMax, hasCost, fieldCount, rule } = plan[i]!;
-    if (!sameLimitSettings(row, snapshot) || hasCost !== isGiven(row.cost)) return false;
+    const { snapshot, hasMax, costKind, fieldCount, rule } = plan[i]!;
+    if (!sameLimitSettings(row, snapshot) || costKind !== costKindOf(row)) return false;
     if (hasMax !== isGiven(row.max) || fieldCount !== countFields(row)) return false;
     // Only an unlimited row may lack a window.
     if (!rule.settings.hasWindow && toMax(row.max) !== Infinity) return false;
@@ -232,9 +254,10 @@ export function claimsOfLimits(
     const limit = plan[i]!;
     const ownCost = limit.rule.budget.leased && !rule.budget.leased ? 1 : cost;
     const limitMax = toMax(row.max ?? max) ?? refuse(rows, i, () => parseMax(row.max));
-    const limitCost = limit.hasCost
-      ? (toUnits(row.cost, 1) ?? refuse(rows, i, () => parseUnits('cost', row.cost, 1)))
-      : ownCost;
+    const limitCost =
+      limit.costKind !== 'none'
+        ? (toUnits(row.cost, 1) ?? refuse(rows, i, () => parseUnits('cost', row.cost, 1)))
+        : ownCost;
     claims.push(new ResolvedLimit(limit.rule.quota(limitMax, limitCost), key));
   }
   return claims;

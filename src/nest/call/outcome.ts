@@ -164,7 +164,8 @@ export class Outcome {
   private finalCostOf(claim: Claim): number | undefined {
     const { quota } = claim;
     const rule = this.ruleOf(claim);
-    const final = this.keepsCharge(rule) ? this.finalCosts.get(rule)?.cost : 0;
+    const corrected = quota.rule.traits.weighted ? this.finalCosts.get(rule)?.cost : undefined;
+    const final = this.keepsCharge(rule) ? corrected : 0;
     return final ?? (quota.held > 0 ? quota.cost : undefined);
   }
 
