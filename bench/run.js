@@ -106,7 +106,8 @@ async function play({ settings: shared, ours, rivals, also }) {
 const version = spawnSync(redisServer, ['--version'], { encoding: 'utf8' }).stdout.match(/v=\S+/);
 console.log(`${cpus().length} x ${cpus()[0].model}, Node ${process.version}, Redis ${version}`);
 for (const workload of WORKLOADS) {
-  if (positionals.length > 0 && !positionals.some((part) => workload.name.startsWith(part))) continue;
+  if (positionals.length > 0 && !positionals.some((part) => workload.name.startsWith(part)))
+    continue;
   if (workload.settings.program === 'server.js' && !hasWrk) {
     console.log(`\n${workload.name}: skipped, since wrk is not on PATH.`);
   } else report(workload, await play(workload), values.all);

@@ -26,5 +26,6 @@ export class ApiKeyGuard implements CanActivate {
 }
 
 export const CurrentOrg = createParamDecorator(
-  (_data: unknown, context: ExecutionContext) => context.switchToHttp().getRequest<ApiRequest>().user,
+  (_data: unknown, context: ExecutionContext) =>
+    context.switchToHttp().getRequest<ApiRequest>().user,
 );

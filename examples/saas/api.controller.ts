@@ -29,7 +29,11 @@ export class ApiController {
 
   @Get('usage')
   async usage(@CurrentOrg() org: Org): Promise<Usage> {
-    const { limits } = await this.limiter.peek({ name: 'plan', key: org.id, limits: this.orgs.limitsOf(org) });
+    const { limits } = await this.limiter.peek({
+      name: 'plan',
+      key: org.id,
+      limits: this.orgs.limitsOf(org),
+    });
     const monthly = limits.find(({ name }) => name === 'monthly');
     if (!monthly || monthly.max === Infinity) return { plan: org.plan, quota: null };
     const { used, max, resetMs } = monthly;

@@ -1,5 +1,9 @@
 import { type DynamicModule, Logger, Module } from '@nestjs/common';
-import { type RateLimitEvent, RateLimitModule, type RateLimitModuleOptions } from 'nestjs-ratelimit';
+import {
+  type RateLimitEvent,
+  RateLimitModule,
+  type RateLimitModuleOptions,
+} from 'nestjs-ratelimit';
 import { ApiController } from './api.controller.js';
 import { OrgsService } from './orgs.service.js';
 

@@ -3,7 +3,9 @@ import { NestFactory } from '@nestjs/core';
 import { AppModule } from './app.module.js';
 
 const redis = process.env.REDIS_URL;
-const app = await NestFactory.create(AppModule.on(redis ? { redis } : {}), { logger: ['warn', 'error'] });
+const app = await NestFactory.create(AppModule.on(redis ? { redis } : {}), {
+  logger: ['warn', 'error'],
+});
 app.enableShutdownHooks();
 await app.listen(process.env.PORT ?? 3000, '127.0.0.1');
 

@@ -108,7 +108,9 @@ describeWithRedis('stored format v1', () => {
       const member = Buffer.alloc(24);
       member.writeUIntBE(START + i * 1000, 0, 6);
       [1, i + 1, 1000].forEach((value, field) => member.writeUInt16BE(value, 6 + 2 * field));
-      [7, i * 1000, 4_500_000].forEach((value, field) => member.writeUInt32BE(value, 12 + 4 * field));
+      [7, i * 1000, 4_500_000].forEach((value, field) =>
+        member.writeUInt32BE(value, 12 + 4 * field),
+      );
       return [-START - i * 1000, member];
     });
     await redis.admin.zadd(key, ...members.flat());

@@ -74,9 +74,11 @@ export class LimitReader {
       );
     }
     const lengths = keys.lengths.size > 0 ? keys.lengths : SINGLE_VALUE;
-// Most keys are one text, which needs none of the lists below.
-if (typeof options.key === 'string' && folds.length <= 1 && !folds[0]?.address) { return encodeKey(options.key, folds[0]) ?? this.addressOf(name, options.ip); }
-const values = this.valuesOf(rule, options, lengths);
+    // Most keys are one text, which needs none of the lists below.
+    if (typeof options.key === 'string' && folds.length <= 1 && !folds[0]?.address) {
+      return encodeKey(options.key, folds[0]) ?? this.addressOf(name, options.ip);
+    }
+    const values = this.valuesOf(rule, options, lengths);
     if (values.length === 0) return EVERYONE;
     let addresses: string[] | undefined;
     for (let i = 0; i < values.length; i++) {

@@ -19,7 +19,10 @@ export function parseClientAddress(value: unknown): AddressReader | undefined {
   }
   if (source.part === 'ip') return undefined;
   // A source of this stage looks at nothing but the transport and the context.
-  const read = source.read as (call: { transport: Transport; context: ExecutionContext }) => unknown;
+  const read = source.read as (call: {
+    transport: Transport;
+    context: ExecutionContext;
+  }) => unknown;
   return (transport, context) => {
     try {
       return read({ transport, context });

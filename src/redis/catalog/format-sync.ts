@@ -34,8 +34,8 @@ export class RedisFormatSync implements FormatSync {
   private readonly hash: string;
   private revision: string | null = null;
   private checkedAt = -Infinity;
-/** A timer clears this, which spares each call a look at the clock. */
-private isFresh = false;
+  /** A timer clears this, which spares each call a look at the clock. */
+  private isFresh = false;
   private checking: Promise<boolean> | undefined;
   private publishing: Promise<void> | undefined;
 
@@ -55,7 +55,8 @@ private isFresh = false;
     });
   }
 
-  learned(): void { this.isFresh = false;
+  learned(): void {
+    this.isFresh = false;
     this.checkedAt = -Infinity;
   }
 
@@ -66,7 +67,9 @@ private isFresh = false;
       .catch(() => false)
       .finally(() => {
         this.checking = undefined;
-        this.checkedAt = performance.now(); this.isFresh = true; detached(() => setTimeout(() => (this.isFresh = false), FRESH_MS).unref());
+        this.checkedAt = performance.now();
+        this.isFresh = true;
+        detached(() => setTimeout(() => (this.isFresh = false), FRESH_MS).unref());
       });
     return performance.now() - this.checkedAt < 2 * FRESH_MS ? undefined : this.checking;
   }

@@ -155,7 +155,11 @@ class CopySource implements ClientSource {
   }
 
   private copyServer(original: Redis): Redis {
-    const options = { ...optionsOfCopy(original.options), enableOfflineQueue: true, db: this.database };
+    const options = {
+      ...optionsOfCopy(original.options),
+      enableOfflineQueue: true,
+      db: this.database,
+    };
     if (!this.isSentinel) return original.duplicate(options);
     if (this.lastReady?.status === 'end') return this.lastReady;
     const sentinelCommandTimeout = original.options.sentinelCommandTimeout ?? 1000;

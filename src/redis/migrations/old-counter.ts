@@ -54,7 +54,8 @@ export function oldCounterOf(
   prefixLength: number,
   foldsOf: (name: string) => readonly KeyFold[],
 ): OldCounter | undefined {
-  const [, key, id, storedName, kind, windowMs] = COUNTER_NAME.exec(redisKey.slice(prefixLength)) ?? [];
+  const [, key, id, storedName, kind, windowMs] =
+    COUNTER_NAME.exec(redisKey.slice(prefixLength)) ?? [];
   if (key === undefined) return undefined;
   const name = unescapeText(storedName!);
   const newKey = refold(key, foldsOf(name));
@@ -70,7 +71,8 @@ export function parseOldState(reply: readonly string[]): OldState | undefined {
   const [max, blockedUntil, ...pairs] = reply.map(Number);
   if (max === undefined) return undefined;
   const entries = [];
-  for (let i = 0; i < pairs.length; i += 2) entries.push({ time: pairs[i]!, amount: pairs[i + 1]! });
+  for (let i = 0; i < pairs.length; i += 2)
+    entries.push({ time: pairs[i]!, amount: pairs[i + 1]! });
   return { max: Math.max(1, max), blockedUntil: blockedUntil!, entries };
 }
 

@@ -89,7 +89,8 @@ describe('the arguments of the limiter', () => {
   it('lets each key of one name have its own calendar', async () => {
     const limiter = await start();
     const resetOf = async (timeZone: string) =>
-      (await limiter.consume({ name: 'n', key: timeZone, max: 1, period: 'day', timeZone })).resetMs;
+      (await limiter.consume({ name: 'n', key: timeZone, max: 1, period: 'day', timeZone }))
+        .resetMs;
     expect([await resetOf('UTC'), await resetOf('Asia/Tokyo')]).toEqual([86_400_000, 54_000_000]);
   });
 
@@ -200,7 +201,11 @@ it.each(ADAPTERS)("enforces limits in a guard of one's own on %s", async (adapte
     @UseGuards(PlanGuard)
     get() {}
   }
-  const { get } = await startApp({ adapter, controllers: [Routes], options: { clock: fakeClock() } });
+  const { get } = await startApp({
+    adapter,
+    controllers: [Routes],
+    options: { clock: fakeClock() },
+  });
   expect(await get('/')).toMatchObject({ status: 200, headers: { 'x-ratelimit-remaining': '0' } });
   expect(await get('/')).toMatchObject({
     status: 429,

@@ -9,9 +9,19 @@ describe('a duration', () => {
     },
   );
 
-  it.each([60, 3600, 86_400, 604_800, 864_000, 2_592_000, '2592000', 2_628_000, 7_776_000, 31_536_000])(
-    'is not %j, which looks like seconds',
-    (value) => expect(() => parseRuleDuration('window', value)).toThrow(`Write '${value}s'`),
+  it.each([
+    60,
+    3600,
+    86_400,
+    604_800,
+    864_000,
+    2_592_000,
+    '2592000',
+    2_628_000,
+    7_776_000,
+    31_536_000,
+  ])('is not %j, which looks like seconds', (value) =>
+    expect(() => parseRuleDuration('window', value)).toThrow(`Write '${value}s'`),
   );
 
   it.each(['1M', ' 3 M', '1.5M', '1mo', '1 month', '6 Months'])('is not %j', (text) => {

@@ -41,7 +41,10 @@ function firstAt(local: number, zone: string): number {
 function add(local: number, unit: Unit, count: number): number {
   if (unit === 'day' || unit === 'week') return local + count * (unit === 'day' ? DAY : 7 * DAY);
   const date = new Date(local);
-  const [year, month] = [date.getUTCFullYear(), date.getUTCMonth() + count * (unit === 'year' ? 12 : 1)];
+  const [year, month] = [
+    date.getUTCFullYear(),
+    date.getUTCMonth() + count * (unit === 'year' ? 12 : 1),
+  ];
   const lastDay = new Date(Date.UTC(year, month + 1, 0)).getUTCDate();
   return Date.UTC(year, month, Math.min(date.getUTCDate(), lastDay)) + (local % DAY);
 }
@@ -86,7 +89,9 @@ function changesIn(zone: string): number[] {
 const iso = (time: number) => new Date(time).toISOString().slice(0, 16);
 
 function periodAt(now: string, ...options: [unknown, unknown?, unknown?]): string[] {
-  const { start, end } = parseCalendar(options[0], options[1], options[2]).periodAt(Date.parse(`${now}Z`));
+  const { start, end } = parseCalendar(options[0], options[1], options[2]).periodAt(
+    Date.parse(`${now}Z`),
+  );
   return [iso(start), iso(end)];
 }
 
@@ -118,14 +123,35 @@ describe('a calendar', () => {
   });
 
   it.each<[string, string, string, ...[unknown, unknown?, unknown?]]>([
-    ['2030-02-15T00:00', '2030-01-31T09:00', '2030-02-28T09:00', 'month', 'UTC', '2030-01-31T09:00Z'],
-    ['2030-03-01T00:00', '2030-02-28T09:00', '2030-03-31T09:00', 'month', 'UTC', '2030-01-31 09:00'],
+    [
+      '2030-02-15T00:00',
+      '2030-01-31T09:00',
+      '2030-02-28T09:00',
+      'month',
+      'UTC',
+      '2030-01-31T09:00Z',
+    ],
+    [
+      '2030-03-01T00:00',
+      '2030-02-28T09:00',
+      '2030-03-31T09:00',
+      'month',
+      'UTC',
+      '2030-01-31 09:00',
+    ],
     ['2031-06-01T00:00', '2031-02-28T00:00', '2032-02-29T00:00', 'year', 'utc', '2028-02-29'],
     ['2030-03-31T12:00', '2030-03-30T23:00', '2030-03-31T22:00', ' Day ', 'europe/berlin '],
     ['2030-10-27T12:00', '2030-10-26T22:00', '2030-10-27T23:00', 'day', 'Europe/Berlin'],
     ['2030-01-06T23:59', '2029-12-31T00:00', '2030-01-07T00:00', 'week'],
     ['2030-01-01T00:00', '2029-12-31T23:30', '2030-01-01T00:30', 'hour', 'Asia/Kolkata'],
-    ['2030-01-20T00:00', '2030-01-14T23:00', '2030-02-14T23:00', 'month', 'Europe/Berlin', '2029-12-15'],
+    [
+      '2030-01-20T00:00',
+      '2030-01-14T23:00',
+      '2030-02-14T23:00',
+      'month',
+      'Europe/Berlin',
+      '2029-12-15',
+    ],
   ])('at %s runs from %s to %s', (now, start, end, ...options) => {
     expect(periodAt(now, ...options)).toEqual([start, end]);
   });
@@ -137,7 +163,10 @@ describe('a calendar', () => {
   });
 
   it("reads a billing system's seconds, and repeats a period that has ended", () => {
-    const period = { start: Date.UTC(2030, 0, 1) / 1000, end: String(Date.UTC(2030, 0, 11) / 1000) };
+    const period = {
+      start: Date.UTC(2030, 0, 1) / 1000,
+      end: String(Date.UTC(2030, 0, 11) / 1000),
+    };
     expect(periodAt('2030-01-05T00:00', period)).toEqual(['2030-01-01T00:00', '2030-01-11T00:00']);
     expect(periodAt('2030-01-11T00:00', period)).toEqual(['2030-01-11T00:00', '2030-01-21T00:00']);
     expect(periodAt('2029-12-31T00:00', period)).toEqual(['2029-12-22T00:00', '2030-01-01T00:00']);

@@ -94,7 +94,9 @@ describe('a key', () => {
     it('is bad input if the function throws, or would get long text', () => {
       const seen: string[] = [];
       expect(() => under({ normalize: JSON.parse })('x')).toThrow(BadInputError);
-      expect(() => under({ normalize: (text) => seen.push(text) })('x'.repeat(1025))).toThrow(/1024/);
+      expect(() => under({ normalize: (text) => seen.push(text) })('x'.repeat(1025))).toThrow(
+        /1024/,
+      );
       expect(seen).toEqual([]);
     });
 

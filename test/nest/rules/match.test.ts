@@ -62,7 +62,10 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
       'POST /posts, PUT /posts/1, POST /posts/1/comments',
     ],
     [{ method: ' post ' }, 'POST /posts, POST /posts/1/comments, POST /hook'],
-    [{ method: 'GET', path: ['/posts', '/hook'] }, 'GET /posts, HEAD /posts, GET /hook, HEAD /hook'],
+    [
+      { method: 'GET', path: ['/posts', '/hook'] },
+      'GET /posts, HEAD /posts, GET /hook, HEAD /hook',
+    ],
     [{ method: 'head', path: '/posts' }, 'HEAD /posts'],
     [{ path: 'Posts/:slug/' }, 'GET /posts/1, PUT /posts/1'],
     [{ path: '/*/comments' }, 'POST /posts/1/comments'],
@@ -74,7 +77,11 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
       'PUT /posts/1, POST /hook',
     ],
   ])('match %j covers %s', async (match, covered) => {
-    const { send } = await startApp({ adapter, controllers, options: { global: [refusing(match)] } });
+    const { send } = await startApp({
+      adapter,
+      controllers,
+      options: { global: [refusing(match)] },
+    });
     const refused: string[] = [];
     for (const request of REQUESTS) {
       const [method, path] = request.split(' ');
@@ -113,7 +120,9 @@ it('gives like unnamed rules with different matches budgets of their own', async
     expect([(await get('/hook')).status, (await get('/health')).status]).toEqual([200, 200]);
     return names[0];
   };
-  expect(await nameOf(rule('/hook'), rule('/health'))).toBe(await nameOf(rule('/health'), rule('/hook')));
+  expect(await nameOf(rule('/hook'), rule('/health'))).toBe(
+    await nameOf(rule('/health'), rule('/hook')),
+  );
 });
 
 it('takes a policy with match under global', async () => {
@@ -130,7 +139,10 @@ it('lets a worker without routes share the options of the API', async () => {
 
 describe('the boot stops', () => {
   it.each<[unknown, RegExp]>([
-    [{ path: '/post/*' }, /global\[0\]: match: the path "\/post\/\*" matches no route.*GET \/posts/],
+    [
+      { path: '/post/*' },
+      /global\[0\]: match: the path "\/post\/\*" matches no route.*GET \/posts/,
+    ],
     [{ path: ['/posts', '/posts/7'] }, /the path "\/posts\/7" matches no route/],
     [{ except: { path: '/helth' } }, /the path "\/helth" matches no route/],
     [{ method: 'PUT', path: '/health' }, /match: it matches no route/],
@@ -153,7 +165,9 @@ describe('the boot stops', () => {
       @RateLimit(refusing({ method: 'GET' }))
       one() {}
     }
-    await expect(startApp({ controllers: [Decorated] })).rejects.toThrow(/Decorated\.one: match .* global/);
+    await expect(startApp({ controllers: [Decorated] })).rejects.toThrow(
+      /Decorated\.one: match .* global/,
+    );
   });
 
   it('for match in a policy that is not global', async () => {

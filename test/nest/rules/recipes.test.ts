@@ -76,14 +76,22 @@ onBothStores((store) => {
         key: '$user.keyId',
         limits: fromProvider(ApiKeysService, (keys, user) => keys.limitsOf(user.keyId)),
         headers: ({ limits }) =>
-          Object.fromEntries(limits.map(({ name, remaining }) => [`X-Remaining-${name}`, remaining])),
+          Object.fromEntries(
+            limits.map(({ name, remaining }) => [`X-Remaining-${name}`, remaining]),
+          ),
       })
       search() {}
     }
 
-    const { get, clock } = await start({ controllers: [SearchController], providers: [ApiKeysService] });
+    const { get, clock } = await start({
+      controllers: [SearchController],
+      providers: [ApiKeysService],
+    });
     const search = (keyId: string) => get('/search', as({ keyId }));
-    expect((await search('k1')).headers).toMatchObject({ 'x-remaining-burst': '1', 'x-remaining-daily': '2' });
+    expect((await search('k1')).headers).toMatchObject({
+      'x-remaining-burst': '1',
+      'x-remaining-daily': '2',
+    });
     expect(await statuses(2, () => search('k1'))).toEqual([200, 429]);
     expect(await statuses(2, () => search('k2'))).toEqual([200, 429]);
     clock.advance(1000);
@@ -152,10 +160,19 @@ onBothStores((store) => {
 
     const setup = { controllers: [ApiController], options: { onEvent } };
     const { get, clock } = await start(setup, '2030-02-27T07:00:00+05:30');
-    const user = as({ org: 'acme', callsPerMonth: 5, subscribedAt: '2029-10-31T00:00:00+05:30', timeZone: 'Asia/Kolkata' });
+    const user = as({
+      org: 'acme',
+      callsPerMonth: 5,
+      subscribedAt: '2029-10-31T00:00:00+05:30',
+      timeZone: 'Asia/Kolkata',
+    });
     expect(await statuses(6, () => get('/forecast', user))).toEqual([200, 200, 200, 200, 200, 429]);
     expect((await get('/forecast', user)).headers['retry-after']).toBe(`${17 * HOUR_S}`);
-    expect((await get('/usage', user)).body).toEqual({ used: 5, max: 5, resetMs: 17 * HOUR_S * 1000 });
+    expect((await get('/usage', user)).body).toEqual({
+      used: 5,
+      max: 5,
+      resetMs: 17 * HOUR_S * 1000,
+    });
     expect(emails).toEqual(['acme: 4 of 5', 'acme: 5 of 5']);
     clock.advance(17 * HOUR_S * 1000);
     expect((await get('/forecast', user)).headers).toMatchObject({
@@ -182,7 +199,12 @@ onBothStores((store) => {
       }
 
       @Post('form')
-      @RateLimit({ key: '$body.email', max: 1, window: '15m', count: ({ status }) => status === 303 })
+      @RateLimit({
+        key: '$body.email',
+        max: 1,
+        window: '15m',
+        count: ({ status }) => status === 303,
+      })
       form(@Res() response) {
         response.redirect(303, '/form?failed');
       }
@@ -196,7 +218,11 @@ onBothStores((store) => {
     expect(await login(5, 'wrong')).toEqual(Array(5).fill(401));
     const refused = await post('/login', { email: 'Ann@example.com', password: 'right' });
     expect([refused.status, refused.headers['retry-after']]).toEqual([429, `${HOUR_S}`]);
-    const form = { method: 'POST', redirect: 'manual', body: new URLSearchParams({ email: 'a@b.c' }) } as const;
+    const form = {
+      method: 'POST',
+      redirect: 'manual',
+      body: new URLSearchParams({ email: 'a@b.c' }),
+    } as const;
     expect(await statuses(2, () => send('/form', form))).toEqual([303, 429]);
   });
 
@@ -237,7 +263,10 @@ onBothStores((store) => {
     const { post, limiter } = await start({ controllers: [AiController] });
     const user = as({ id: 7 });
     expect(await statuses(2, () => post('/transcribe', {}, user))).toEqual([201, 429]);
-    expect(await limiter.peek({ name: 'audio', key: 7 })).toMatchObject({ used: 701, remaining: 0 });
+    expect(await limiter.peek({ name: 'audio', key: 7 })).toMatchObject({
+      used: 701,
+      remaining: 0,
+    });
     expect((await post('/chat', {}, user)).body).toBe('Hello');
     expect(await limiter.peek({ name: 'tokens', key: 7 })).toMatchObject({ used: 9000 });
   });
@@ -269,7 +298,9 @@ onBothStores((store) => {
     expect(await statuses(2, () => post('/posts/1/comments'))).toEqual([201, 429]);
     expect(await statuses(3, () => get('/posts/1'))).toEqual([200, 200, 429]);
     expect((await get('/health')).status).toBe(200);
-    expect(await statuses(4, () => post('/posts/1/comments', {}, office))).toEqual([201, 201, 201, 201]);
+    expect(await statuses(4, () => post('/posts/1/comments', {}, office))).toEqual([
+      201, 201, 201, 201,
+    ]);
   });
 
   test("a guard of one's own keeps its headers under a catch-all filter", async () => {
@@ -279,7 +310,10 @@ onBothStores((store) => {
 
       async canActivate(context: ExecutionContext) {
         const { params } = context.switchToHttp().getRequest();
-        await this.limiter.enforce({ name: 'webhook', key: params.id, max: 1, window: '1m' }, context);
+        await this.limiter.enforce(
+          { name: 'webhook', key: params.id, max: 1, window: '1m' },
+          context,
+        );
         return true;
       }
     }

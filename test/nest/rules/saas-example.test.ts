@@ -29,13 +29,20 @@ onBothStores((store) => {
     expect(await spend(11)).toEqual([...Array(10).fill(200), 429]);
     const resetsInSeconds = 17 * HOUR_S - 11;
     expect((await send('acme', '/forecast')).headers.get('retry-after')).toBe(`${resetsInSeconds}`);
-    expect(await usageOf('acme')).toEqual({ plan: 'free', quota: { used: 10, max: 10, resetsInSeconds } });
+    expect(await usageOf('acme')).toEqual({
+      plan: 'free',
+      quota: { used: 10, max: 10, resetsInSeconds },
+    });
     expect(logs).toEqual([
       'acme has used 8 of its 10 calls this month.',
       'acme has used 10 of its 10 calls this month.',
     ]);
     clock.advance(resetsInSeconds * 1000);
-    expect((await usageOf('acme')).quota).toEqual({ used: 0, max: 10, resetsInSeconds: 28 * 24 * HOUR_S });
+    expect((await usageOf('acme')).quota).toEqual({
+      used: 0,
+      max: 10,
+      resetsInSeconds: 28 * 24 * HOUR_S,
+    });
     expect(await spend(1)).toEqual([200]);
   });
 

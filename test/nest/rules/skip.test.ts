@@ -1,4 +1,12 @@
-import { Body, Controller, Get, Injectable, Post, UnauthorizedException, UseGuards } from '@nestjs/common';
+import {
+  Body,
+  Controller,
+  Get,
+  Injectable,
+  Post,
+  UnauthorizedException,
+  UseGuards,
+} from '@nestjs/common';
 import { fromProvider, fromRequest, fromUser, inNetworks, RateLimit } from 'nestjs-ratelimit';
 import { ADAPTERS, startApp, startContext, statuses } from '../../support/apps.js';
 
@@ -56,13 +64,18 @@ describe.each(ADAPTERS)("the module's skip on %s", (adapter) => {
     ['fromProvider', (note) => fromProvider(Staff, (staff, user) => (note(), staff.has(user)))],
     [
       'a function of the context',
-      (note) => async (context) => (note(), context.switchToHttp().getRequest().user?.role === 'admin'),
+      (note) => async (context) => (
+        note(),
+        context.switchToHttp().getRequest().user?.role === 'admin'
+      ),
     ],
   ])('%s is asked once, and exempts from the rules of every stage', async (_name, skip) => {
     let asked = 0;
     const { post } = await start(skip(() => asked++));
     const roles = ['admin', 'admin', 'user', 'user', 'admin'];
-    expect(await statuses(5, (i) => post('/', { id: 1 }, as(roles[i])))).toEqual([201, 201, 201, 429, 201]);
+    expect(await statuses(5, (i) => post('/', { id: 1 }, as(roles[i])))).toEqual([
+      201, 201, 201, 429, 201,
+    ]);
     expect(asked).toBe(5);
     expect((await post('/', { id: 1 }, as('admin'))).headers['x-ratelimit-limit']).toBeUndefined();
   });
@@ -94,19 +107,26 @@ describe.each(ADAPTERS)("the module's skip on %s", (adapter) => {
     ['10.1', false],
     ['garbage', false],
   ])('inNetworks says of %s: %s', async (address, exempt) => {
-    const { get } = await start(inNetworks('10.0.0.0/8, 192.0.2.7', ['2001:db8::/112', '::ffff:172.16.0.0/108']));
+    const { get } = await start(
+      inNetworks('10.0.0.0/8, 192.0.2.7', ['2001:db8::/112', '::ffff:172.16.0.0/108']),
+    );
     expect(await statuses(2, () => get('/', from(address)))).toEqual([200, exempt ? 200 : 429]);
   });
 
   it('inNetworks goes by clientAddress', async () => {
-    const { get } = await start(inNetworks('10.0.0.0/8'), { clientAddress: '$headers.CF-Connecting-IP' });
+    const { get } = await start(inNetworks('10.0.0.0/8'), {
+      clientAddress: '$headers.CF-Connecting-IP',
+    });
     const via = (address) => ({ ...from('10.0.0.1'), 'cf-connecting-ip': address });
     expect(await statuses(2, () => get('/', via('10.9.9.9')))).toEqual([200, 200]);
     expect(await statuses(2, () => get('/', via('192.0.2.1')))).toEqual([200, 429]);
   });
 
   it('inNetworks on a rule exempts from that rule alone', async () => {
-    const global = [{ ...once, skip: inNetworks('127.0.0.0/8') }, { max: 2, window: '1h' }];
+    const global = [
+      { ...once, skip: inNetworks('127.0.0.0/8') },
+      { max: 2, window: '1h' },
+    ];
     const { get } = await start(undefined, { global });
     expect(await statuses(3, () => get('/'))).toEqual([200, 200, 429]);
   });
@@ -127,7 +147,9 @@ it.each<[string, any, boolean]>([
 it.each(['10.0.0.0/33', '10/8', '010.0.0.0/8', '10.0.0.0/', 'office', '', undefined])(
   'inNetworks refuses %p',
   (network) => {
-    expect(() => inNetworks(network)).toThrow(/^inNetworks: .* is not a network\. Give one such as/);
+    expect(() => inNetworks(network)).toThrow(
+      /^inNetworks: .* is not a network\. Give one such as/,
+    );
   },
 );
 

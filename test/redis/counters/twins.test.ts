@@ -33,14 +33,21 @@ describeWithRedis('the two stores', () => {
       return answers.map((states) => {
         const expected = memory.decide(claims);
         const held = (i: number) => (expected[i].waitMs > 0 ? expected[i].held : states[i].held);
-        return compare(states, expected.map((state, i) => ({ ...state, held: held(i) })));
+        return compare(
+          states,
+          expected.map((state, i) => ({ ...state, held: held(i) })),
+        );
       });
     }
     async function apply(claim: Claim, change: Change, changeInMemory = change) {
       const [[states]] = await run(redis.admin, clock, [{ claims: [claim], change }]);
       return compare(states, [memory.apply(claim, changeInMemory)]);
     }
-    const amend = (claim: Claim, { inRedis, inMemory }: ReturnType<typeof compare>, final: number) =>
+    const amend = (
+      claim: Claim,
+      { inRedis, inMemory }: ReturnType<typeof compare>,
+      final: number,
+    ) =>
       apply(
         claim,
         { verb: 'amend', receipt: inRedis, final },
@@ -69,30 +76,41 @@ describeWithRedis('the two stores', () => {
     ['a sliding window', 's', WINDOW_MS, 12],
     ['a bucket', 't', WINDOW_MS, 2],
     ['a fixed window', 'f', WINDOW_MS, 2],
-    ['a calendar', 'f', parseCalendar({ start: new Date(0), end: new Date(7000) }, 'UTC', undefined), 2],
-  ] as const)('agree on every verb of %s', async (_, kind, window, runs) => {
-    const property = fc.asyncProperty(histories, fc.boolean(), async (phases, holds) => {
-      const { clock, decide, apply, amend, key } = startTwins();
-      const open: [Claim, any][] = [];
-      for (const { max, pause, steps } of phases) {
-        clock.advance(pause);
-        for (const { verb, pause, cost, calls, onGrid, ageMs, back } of steps) {
+    [
+      'a calendar',
+      'f',
+      parseCalendar({ start: new Date(0), end: new Date(7000) }, 'UTC', undefined),
+      2,
+    ],
+  ] as const)(
+    'agree on every verb of %s',
+    async (_, kind, window, runs) => {
+      const property = fc.asyncProperty(histories, fc.boolean(), async (phases, holds) => {
+        const { clock, decide, apply, amend, key } = startTwins();
+        const open: [Claim, any][] = [];
+        for (const { max, pause, steps } of phases) {
           clock.advance(pause);
-          const numbers = { max, cost, held: holds ? cost : 0 };
-          const claim = claimOf(key, kind, window, { ...numbers, onGrid });
-          let answers = [];
-          if (verb === 'decide') answers = await decide([claim], calls);
-          else if (verb === 'charge') answers = [await apply(claim, { verb, ageMs })];
-          else if (verb === 'pair') await decide([claimOf(key, kind, window, numbers), claim]);
-          else if (open.length > 0) await amend(...open.splice(back % open.length, 1)[0], calls - 1);
-          for (const answer of answers) if (answer.inRedis.chargeId >= 0) open.push([claim, answer]);
-          if (kind !== 's') continue;
-          expect(await redis.admin.zcard(layout.counter(claim))).toBeLessThanOrEqual(128);
+          for (const { verb, pause, cost, calls, onGrid, ageMs, back } of steps) {
+            clock.advance(pause);
+            const numbers = { max, cost, held: holds ? cost : 0 };
+            const claim = claimOf(key, kind, window, { ...numbers, onGrid });
+            let answers = [];
+            if (verb === 'decide') answers = await decide([claim], calls);
+            else if (verb === 'charge') answers = [await apply(claim, { verb, ageMs })];
+            else if (verb === 'pair') await decide([claimOf(key, kind, window, numbers), claim]);
+            else if (open.length > 0)
+              await amend(...open.splice(back % open.length, 1)[0], calls - 1);
+            for (const answer of answers)
+              if (answer.inRedis.chargeId >= 0) open.push([claim, answer]);
+            if (kind !== 's') continue;
+            expect(await redis.admin.zcard(layout.counter(claim))).toBeLessThanOrEqual(128);
+          }
         }
-      }
-    });
-    await fc.assert(property, seeded(runs));
-  }, 120_000);
+      });
+      await fc.assert(property, seeded(runs));
+    },
+    120_000,
+  );
 
   it.each([100, 1000])('free a unit never early and at most a cell late at max %d', async (max) => {
     const { clock, apply, key } = startTwins();

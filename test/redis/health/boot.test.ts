@@ -1,6 +1,12 @@
 import { Redis } from 'ioredis';
 import { RateLimitConfigError } from 'nestjs-ratelimit';
-import { describeWithRedis, HOST, REDIS_SERVER, REDIS_VERSIONS, until } from '../../support/redis.js';
+import {
+  describeWithRedis,
+  HOST,
+  REDIS_SERVER,
+  REDIS_VERSIONS,
+  until,
+} from '../../support/redis.js';
 import { borrow, CLIENTS, limit, startOn, startRedis } from '../../support/faults.js';
 
 const PASSWORD = 'correct-horse-7';

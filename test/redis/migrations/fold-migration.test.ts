@@ -4,7 +4,13 @@ import { Cluster } from 'ioredis';
 import type { RateLimiter } from 'nestjs-ratelimit';
 import { afterTest, fakeClock, startContext } from '../../support/apps.js';
 import { borrow } from '../../support/faults.js';
-import { describeWithRedis, REDIS_SERVER, startCluster, until, useRedis } from '../../support/redis.js';
+import {
+  describeWithRedis,
+  REDIS_SERVER,
+  startCluster,
+  until,
+  useRedis,
+} from '../../support/redis.js';
 
 const fixture = JSON.parse(readFileSync('test/redis/migrations/release-0.1.0.json', 'utf8'));
 const COUNTED = ['sliding', 'large', 'bucket', 'fixed'];
@@ -20,7 +26,10 @@ async function restore(client: any): Promise<string> {
     else if (type === 'string') await client.set(key, Buffer.from(value, 'hex'));
     else {
       const pairs = [...value.matchAll(/(\S+) (\S+)/g)];
-      await client.zadd(key, ...pairs.flatMap(([, hex, score]) => [score, Buffer.from(hex, 'hex')]));
+      await client.zadd(
+        key,
+        ...pairs.flatMap(([, hex, score]) => [score, Buffer.from(hex, 'hex')]),
+      );
     }
     if (lifeMs > 0) await client.pexpire(key, lifeMs);
   }
@@ -83,7 +92,9 @@ describeWithRedis('data that release 0.1.0 wrote', () => {
   it('follows the normalize and secret that a rule has gained', async () => {
     const normalize = (text: string) => text.replace(/\D/g, '');
     const sliding = { ...fixture.policies.sliding, normalize, secret: true };
-    const { limiter } = await boot(redis.url, await restore(redis.admin), { policies: { sliding } });
+    const { limiter } = await boot(redis.url, await restore(redis.admin), {
+      policies: { sliding },
+    });
     expect((await limiter.peek({ name: 'sliding', key: '1-202-555-0100' })).used).toBe(6);
   });
 

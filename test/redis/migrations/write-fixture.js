@@ -47,7 +47,8 @@ for (const key of ['Ann@Example.com', 'ann@example.com', 'ánn@example.com ']) {
 for (const key of ['+1 202 555 0100', '+1 (202) 555-0100']) {
   for (const name of COUNTED) await limiter.consume({ name, key, cost: 3 });
 }
-for (let i = 0; i < 300; i++, now += 100) await limiter.consume({ name: 'sliding', key: 'busy', max: 500 });
+for (let i = 0; i < 300; i++, now += 100)
+  await limiter.consume({ name: 'sliding', key: 'busy', max: 500 });
 for (let i = 0; i < 3; i++) await limiter.consume({ name: 'login', key: 'Zoë@example.com', ip });
 for (const name of [...COUNTED, 'slots']) {
   await limiter.block({ name, key: 'Eve@Example.com' }, '1d');
@@ -62,7 +63,10 @@ await limiter.override({ name: 'sliding', key: 'ban@example.com' }, { max: 20 })
 await limiter.override({ name: 'by hand', key: '+49 30 901820' }, { max: 7 });
 await limiter.override({ name: 'exact', key: 'Vip@Example.com' }, { max: 30 });
 await limiter.override({ name: 'fixed', key: 'aB3' }, { max: 40 });
-unchanged.push({ name: 'exact', key: 'Vip@Example.com' }, { name: 'sliding', key: 'busy', max: 500 });
+unchanged.push(
+  { name: 'exact', key: 'Vip@Example.com' },
+  { name: 'sliding', key: 'busy', max: 500 },
+);
 
 const answers = [];
 for (const limit of unchanged) {

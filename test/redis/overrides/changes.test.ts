@@ -35,7 +35,8 @@ describe('on ioredis-mock', () => {
 describe('in the process', () => {
   it('too many manual blocks push out those that end first', () => {
     const overrides = new Overrides(() => 0);
-    for (let i = 1; i <= 3 * MAX_BLOCKS; i++) overrides.setBlock({ name: 'a', key: `${i}`, until: i });
+    for (let i = 1; i <= 3 * MAX_BLOCKS; i++)
+      overrides.setBlock({ name: 'a', key: `${i}`, until: i });
     expect(overrides.listBlocks().length).toBeLessThan(1.3 * MAX_BLOCKS);
     expect(overrides.blockedMs('a', '1')).toBe(0);
     expect(overrides.blockedMs('a', `${2 * MAX_BLOCKS + 1}`)).toBe(2 * MAX_BLOCKS + 1);
@@ -52,7 +53,9 @@ describeWithRedis('on Redis', () => {
   const writeAsReleased = (fields: object) =>
     redis.admin.hset(hash, { ...fields, revision: randomUUID() });
   const many = (count: number, value: string) =>
-    Object.fromEntries(Array.from({ length: count }, (_, i) => [`k${value[0]}-${i} search`, value]));
+    Object.fromEntries(
+      Array.from({ length: count }, (_, i) => [`k${value[0]}-${i} search`, value]),
+    );
   beforeEach(() => redis.admin.flushall());
   sharesBlocks(() => redis.url);
 
@@ -91,7 +94,9 @@ describeWithRedis('on Redis', () => {
     await sleep(700);
     for (const { overrides } of [a, b]) {
       await until(() => overrides.list().length === 3);
-      expect(['old', 'new', 'brief'].map((key) => overrides.maxFor('search', key))).toEqual([2, 3, 4]);
+      expect(['old', 'new', 'brief'].map((key) => overrides.maxFor('search', key))).toEqual([
+        2, 3, 4,
+      ]);
     }
     expect(await redis.admin.hget(hash, 'revision')).not.toBe(revision);
     expect(await redis.admin.hmget(hash, 'new search', 'brief search')).toEqual(['3 0', '4 0']);
@@ -102,7 +107,9 @@ describeWithRedis('on Redis', () => {
     behind.overrideStore.stop();
     for (let round = 0; round < 11; round++) {
       await Promise.all(
-        Array.from({ length: 1000 }, (_, i) => a.overrideStore.write('search', `${i}`, round, HOUR)),
+        Array.from({ length: 1000 }, (_, i) =>
+          a.overrideStore.write('search', `${i}`, round, HOUR),
+        ),
       );
     }
     expect(await redis.admin.hlen(`${hash}:changes`)).toBe(10_000);
