@@ -38,7 +38,8 @@ export class Shard implements BatchSender {
   recentLoad = 0;
   private backlog: QueuedBatch[] = [];
   private queued = 0;
-  private readonly unanswered = new Set<Batch>();
+  /** The discarded tables of a Set would keep answered batches alive through young collections. */
+  private readonly unanswered: Batch[] = [];
   private readonly drains = new Set<Drain>();
 
   constructor(
@@ -95,7 +96,7 @@ export class Shard implements BatchSender {
   onEnd(batch: Batch, rest?: Batch): void {
     this.recentLoad = Math.max(this.recentLoad, this.inFlight);
     this.inFlight -= batch.operations.length;
-    this.unanswered.delete(batch);
+    this.unanswered.splice(this.unanswered.indexOf(batch), 1);
     if (this.drains.size > 0) this.advanceDrains(batch, rest);
     if (rest) this.write(rest, 0);
     while (this.backlog.length > 0 && this.hasRoom(this.backlog[0]!.waitsForAll)) {
@@ -121,7 +122,7 @@ export class Shard implements BatchSender {
   private write(batch: Batch, waitedMs: number): void {
     const { connection } = this.parts;
     this.inFlight += batch.operations.length;
-    this.unanswered.add(batch);
+    this.unanswered.push(batch);
     connection.send(new BatchCall(this.parts, this, batch), connection.timeoutMs - waitedMs);
   }
 }
