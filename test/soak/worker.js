@@ -2,6 +2,7 @@
 // Its setup names the server (`url`, `client`), the `load` and its limit (`max`, `windowMs`).
 // Messages change the setup: `account`, `paused`, `skewMs` and `stopped`.
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
+import { getHeapCodeStatistics } from 'node:v8';
 import { Redis } from 'ioredis';
 import { Redis as Redis6 } from 'ioredis6';
 import { heapBytes, startBuiltApp } from '../support/built-app.js';
@@ -60,9 +61,12 @@ async function load(running) {
   }
 }
 
+/** Compiled code is left out, since the paths of an outage are first compiled during the run. */
 async function restingHeap() {
   await sleep(setup.windowMs + 3000);
-  return heapBytes();
+  const bytes = heapBytes();
+  const code = getHeapCodeStatistics();
+  return bytes - code.code_and_metadata_size - code.bytecode_and_metadata_size;
 }
 
 await load(() => count < 3000);
