@@ -49,6 +49,11 @@ export function sameClaims(a: readonly Claim[], b: readonly Claim[]): boolean {
   );
 }
 
+/** Gives a claim on the same counter for `cost` units, of which `held` start no block. */
+export function withCost({ quota, key }: Claim, cost: number, held = 0): Claim {
+  return { key, quota: { ...quota, cost, need: cost, held } };
+}
+
 export function canEverFit(quota: Quota): boolean {
   return quota.capacity > 0 && quota.need <= quota.capacity;
 }

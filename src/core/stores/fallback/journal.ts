@@ -1,4 +1,4 @@
-import { type Claim, takesSlot } from '../../model/claim.js';
+import { type Claim, takesSlot, withCost } from '../../model/claim.js';
 import { NOT_RUN, type RemoteStore } from '../../model/remote-store.js';
 import type { Quota } from '../../model/rule.js';
 import type { Change, Clock, CounterState, LocalStore } from '../../model/store.js';
@@ -126,7 +126,7 @@ export class Journal {
     // What has left the local counter has left the window, and is owed no more.
     const cost = Math.min(debt?.units ?? 0, quota.capacity - remaining);
     if (debt) {
-      const owed = { key, quota: { ...quota, cost, need: cost, held: Math.min(debt.held, cost) } };
+      const owed = withCost(claim, cost, Math.min(debt.held, cost));
       const ageMs = budget.kind === 's' ? Math.max(0, clock() - entry.chargedAt) : 0;
       debt.delivery =
         cost > 0 ? this.send(owed, { verb: 'charge', ageMs }) : Promise.resolve(undefined);

@@ -1,4 +1,4 @@
-import type { Claim } from '../../model/claim.js';
+import { type Claim, withCost } from '../../model/claim.js';
 import {
   type Clock,
   type CounterState,
@@ -82,11 +82,7 @@ export class LastSeen {
     const { kind, window } = quota.budget;
     const seed = new Seed(entry.generation, entry.storeTime);
     const charge = (cost: number, held: number, spentAt: number): void =>
-      seed.charge(
-        local,
-        { key, quota: { ...quota, cost, need: cost, held } },
-        Math.max(0, now - spentAt),
-      );
+      seed.charge(local, withCost({ quota, key }, cost, held), Math.max(0, now - spentAt));
     if (entry.used > 0 && entry.drainedAt > now) {
       // Of a log, only the time of the oldest unit is known. The others count as the newest.
       const oldest = kind === 's' ? 1 : 0;

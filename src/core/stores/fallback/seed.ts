@@ -1,4 +1,4 @@
-import type { Claim } from '../../model/claim.js';
+import { type Claim, withCost } from '../../model/claim.js';
 import type { Quota } from '../../model/rule.js';
 import { type CounterState, type LocalStore, NO_CHARGE } from '../../model/store.js';
 
@@ -35,7 +35,7 @@ export class Seed {
       const cost = Math.min(refund, charge.units);
       const held = Math.min(confirmed, charge.held);
       if (cost === 0 && held === 0) continue;
-      const claim = { key, quota: { ...quota, cost, need: cost, held } };
+      const claim = withCost({ quota, key }, cost, held);
       local.apply(claim, { verb: 'amend', receipt: charge.receipt, final: 0 });
       charge.units -= cost;
       charge.held -= held;

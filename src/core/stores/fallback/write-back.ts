@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { detached } from '../../detached.js';
-import type { Claim } from '../../model/claim.js';
+import { type Claim, withCost } from '../../model/claim.js';
 import { type LateOutcome, type RemoteStore } from '../../model/remote-store.js';
 import { type Clock, type CounterState, type MaybePromise, NO_CHARGE } from '../../model/store.js';
 import type { Journal } from './journal.js';
@@ -75,15 +75,12 @@ export class WriteBack {
   }
 
   /** Corrects a charge once Redis has it. If it never gets it, a rise is charged on its own. */
-  async amend({ quota, key }: Claim, delivery: Delivery | undefined, final: number): Promise<void> {
+  async amend(claim: Claim, delivery: Delivery | undefined, final: number): Promise<void> {
     const { outbox } = this.parts;
     const receipt = await delivery;
-    const cost = final - quota.cost;
-    if (receipt) await outbox.post({ quota, key }, { verb: 'amend', receipt, final });
-    else if (cost > 0) {
-      const rise = { key, quota: { ...quota, cost, need: cost, held: 0 } };
-      await outbox.post(rise, { verb: 'charge', ageMs: 0 });
-    }
+    const cost = final - claim.quota.cost;
+    if (receipt) await outbox.post(claim, { verb: 'amend', receipt, final });
+    else if (cost > 0) await outbox.post(withCost(claim, cost), { verb: 'charge', ageMs: 0 });
   }
 
   private async run(release: boolean): Promise<void> {

@@ -10,7 +10,7 @@ const MAX_SHARE = 0.02;
 /** A sliding window's grid has this many cells, and a fetch lasts until the end of its cell. */
 const GRID_CELLS = 100;
 /** Demand is what a key got in the current span of this length and the one before. */
-export const DEMAND_SPAN_MS = 1500;
+const DEMAND_SPAN_MS = 1500;
 const LEAST_RECENT_CALLS = 5;
 /** A fetch and its return cost Redis two operations, so it must stand to save about as many. */
 const LEAST_CALLS_PER_FETCH = 1.5;

@@ -1,6 +1,6 @@
 import { clearTimeout, setTimeout } from 'node:timers';
 import { detached } from '../../detached.js';
-import type { Claim } from '../../model/claim.js';
+import { type Claim, withCost } from '../../model/claim.js';
 import type { Quota } from '../../model/rule.js';
 import { type Clock, type CounterState, NO_CHARGE, type Store } from '../../model/store.js';
 import { EvictionPriority, type TableEntry } from '../key-table.js';
@@ -137,9 +137,12 @@ export class PrefetchedCounter implements TableEntry {
     );
   }
 
-  private giveBack({ claim: { quota, key }, receipt }: Fetch, cost: number): void {
-    const claim = { key, quota: { ...quota, cost, need: cost } };
-    void this.context.store.apply(claim, { verb: 'amend', receipt: receipt!, final: 0 });
+  private giveBack({ claim, receipt }: Fetch, cost: number): void {
+    void this.context.store.apply(withCost(claim, cost), {
+      verb: 'amend',
+      receipt: receipt!,
+      final: 0,
+    });
   }
 
   /** Both clocks count from the asking, so neither a slow reply nor a frozen process spends late. */
