@@ -9,6 +9,8 @@ export const times = <T>(count: number, call: (i: number) => Promise<T>) =>
 export const passed = (decisions: { allowed: boolean }[]) =>
   decisions.filter(({ allowed }) => allowed).length;
 
+const COUNTER_CALL = /^\r\neval[^]*\{\w+\}:\w+:/i;
+
 /** A proxy that lets requests through to Redis, and can hold its replies back. */
 export async function startSlowLink(port: number) {
   const upstreams = new Set<ReturnType<typeof connect>>();
@@ -30,12 +32,12 @@ export async function startSlowLink(port: number) {
       if (link.delayMs > 0) setTimeout(() => client.write(chunk), link.delayMs);
       else client.write(chunk);
     });
+    // A script's source can end a chunk before its keys have come.
+    let unfinished = '';
     client.on('data', (chunk) => {
-      const commands = chunk
-        .toString('latin1')
-        .split(/\r\neval(?:sha)?\r\n/i)
-        .slice(1);
-      link.counterCalls += commands.filter((text) => /\{\w+\}:\w+:/.test(text)).length;
+      const commands = (unfinished + chunk.toString('latin1')).split(/(?=\r\neval(?:sha)?\r\n)/i);
+      link.counterCalls += commands.filter((text) => COUNTER_CALL.test(text)).length;
+      unfinished = COUNTER_CALL.test(commands.at(-1)) ? '' : commands.at(-1);
       upstream.write(chunk);
     });
   });
