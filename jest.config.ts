@@ -12,8 +12,8 @@ const config: Config = {
     '\\.ts$': ['ts-jest', { useESM: true, tsconfig: '<rootDir>/test/tsconfig.json' }],
   },
   moduleNameMapper: {
-    // @fastify/middie requires an ESM-only release of it, which jest cannot do on Node 20.
-    '^path-to-regexp$': '<rootDir>/node_modules/path-to-regexp',
+    // Apollo requires it while our source imports it, which jest takes for a cycle in its ESM build.
+    '^lru-cache$': '<rootDir>/node_modules/lru-cache/dist/commonjs/index.js',
     '^nestjs-ratelimit$': '<rootDir>/src/index.ts',
     '^nestjs-ratelimit/(\\w+)$': '<rootDir>/src/$1/index.ts',
     '^(\\.{1,2}/.*)\\.js$': '$1',

@@ -1,4 +1,4 @@
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import RedisMock from 'ioredis-mock';
 import { describeWithRedis, useRedis } from '../support/redis.js';
 import { Model } from './model.js';

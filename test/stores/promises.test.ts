@@ -1,5 +1,5 @@
 // The promises, checked on the answers alone. That both stores agree is in model.test.ts.
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { describeWithRedis, useRedis } from '../support/redis.js';
 import { ALGORITHMS, Player, RATES, scenarios, seeded, startLimiter } from './scenario.js';
 

@@ -1,5 +1,5 @@
 // Random histories of calls, and a player that runs one on a limiter or on the model.
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { fakeClock, startContext } from '../support/apps.js';
 import type { ModelLimit } from './model.js';
 

@@ -1,4 +1,4 @@
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { BadInputError } from '../../../src/core/input/errors.js';
 import { DEFAULT_FOLD, encodeKey, hashText, unescapeText } from '../../../src/core/model/key.js';
 

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { findViolations } from '../../soak/checker.js';
 import { seeded } from '../../stores/scenario.js';
 import { fakeClock, startContext } from '../../support/apps.js';

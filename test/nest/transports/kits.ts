@@ -1,9 +1,9 @@
 // What it takes to serve one class of handlers on each transport, and how each refuses.
-import { jest } from '@jest/globals';
 import { ApolloDriver } from '@nestjs/apollo';
 import { Body, Controller, type ExecutionContext, Post, type Type } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { Args, GraphQLModule, Query, Resolver } from '@nestjs/graphql';
+import { MercuriusDriver } from '@nestjs/mercurius';
 import { GrpcMethod, MessagePattern, Payload, Transport } from '@nestjs/microservices';
 import { IoAdapter } from '@nestjs/platform-socket.io';
 import { WsAdapter } from '@nestjs/platform-ws';
@@ -26,10 +26,6 @@ import {
   socketIoClient,
   wsClient,
 } from './clients.js';
-
-// Mercurius needs it only to serve GraphiQL, and jest cannot load it on Node 20.
-jest.mock('@fastify/static', () => ({}));
-const { MercuriusDriver } = await import('@nestjs/mercurius');
 
 export interface Kit {
   name: string;

@@ -1,4 +1,4 @@
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { parseCalendar } from '../../../src/core/model/calendar.js';
 import { seeded } from '../../stores/scenario.js';
 import { batchOf, claimOf } from './fixture.js';

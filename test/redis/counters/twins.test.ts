@@ -1,5 +1,5 @@
 // Holds the Lua and the memory store to each other on long logs, and both to the bound on lateness.
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { parseCalendar } from '../../../src/core/model/calendar.js';
 import type { Claim } from '../../../src/core/model/claim.js';
 import type { Change, CounterState } from '../../../src/core/model/store.js';
