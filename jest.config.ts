@@ -1,9 +1,12 @@
+import { availableParallelism } from 'node:os';
 import type { Config } from 'jest';
 
 const config: Config = {
   roots: ['<rootDir>/test'],
   testMatch: ['**/*.test.ts'],
   testTimeout: 30_000,
+  // The suites mostly wait for servers and timers, so two cores keep three workers going.
+  maxWorkers: Math.max(3, availableParallelism() - 1),
   // Node never frees the modules of a finished suite, so the worker is replaced when it has grown.
   workerIdleMemoryLimit: '1GB',
   globalSetup: '<rootDir>/test/support/global-setup.js',

@@ -11,12 +11,22 @@ import { Redis } from 'ioredis';
 export const HOST = '127.0.0.1';
 const SLOTS = 16384;
 
+/**
+ * The system hands out no port of this range by itself, and each jest worker has its own part of it.
+ * So nobody takes a port between its choice and its use, or while its server restarts.
+ */
+const PORTS_PER_WORKER = 170;
+const FIRST_PORT = 30_000 + (Number(process.env.JEST_WORKER_ID ?? 0) % 16) * PORTS_PER_WORKER;
+let portsTried = Math.floor(Math.random() * PORTS_PER_WORKER);
+
 export async function freePort() {
-  const server = createServer().listen(0, HOST);
-  await once(server, 'listening');
-  const { port } = server.address();
-  await once(server.close(), 'close');
-  return port;
+  for (let tries = 0; tries < PORTS_PER_WORKER; tries++) {
+    const port = FIRST_PORT + (portsTried++ % PORTS_PER_WORKER);
+    const server = createServer().listen(port, HOST);
+    const isFree = await once(server, 'listening').then(Boolean, () => false);
+    if (isFree) return once(server.close(), 'close').then(() => port);
+  }
+  throw new Error(`No free port from ${FIRST_PORT} on.`);
 }
 
 /** Resolves with the first truthy result of `check`, or fails after `ms`. */

@@ -12,9 +12,14 @@ Module({ imports: [RateLimitModule.forRoot({ redis: process.argv[2], timeout: '2
 const app = await NestFactory.createApplicationContext(AppModule, { logger: false });
 const limiter = app.get(RateLimiter);
 
+/** A slot is freed when its decision is collected. */
+const kept = [];
+
 process.on('disconnect', () => app.close());
 process.on('message', async ({ count, limit }) => {
   const calls = Array.from({ length: count }, () => limiter.consume(limit));
-  process.send((await Promise.all(calls)).map(({ allowed, degraded }) => ({ allowed, degraded })));
+  const decisions = await Promise.all(calls);
+  kept.push(decisions);
+  process.send(decisions.map(({ allowed, degraded }) => ({ allowed, degraded })));
 });
 process.send('ready');
