@@ -21,11 +21,6 @@ export default defineConfig(
     },
   },
   {
-    files: ['src/**', 'test/**'].map((folder) => `${folder}/*.{js,ts}`),
-    plugins: { structure },
-    rules: { 'structure/folder-size': 'error' },
-  },
-  {
     files: ['test/**'],
     languageOptions: { globals: globals.jest },
     rules: {

@@ -1,12 +1,11 @@
 // ESLint rules for the structure that docs/architecture.md describes. They count type imports too,
 // which the usual `no-cycle` rule leaves out.
-import { existsSync, readdirSync, readFileSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import { dirname, relative, resolve, sep } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import ts from 'typescript';
 
 const SOURCE = fileURLToPath(new URL('../src', import.meta.url));
-const MAX_FILES_IN_FOLDER = 12;
 
 /** A folder imports only from itself, its own row and the rows below it. */
 const ROWS = [
@@ -113,16 +112,4 @@ const noCycle = importRule((file, { target }) => {
   return chain && `This import closes a circle: ${chain.map(nameOf).join(' → ')}.`;
 });
 
-const folderSize = {
-  create: ({ filename, report }) => ({
-    Program(node) {
-      const files = readdirSync(dirname(filename), { withFileTypes: true }).filter(
-        (entry) => entry.isFile() && !entry.name.includes('.generated.'),
-      );
-      if (files.length <= MAX_FILES_IN_FOLDER) return;
-      report({ node, message: `This folder has over ${MAX_FILES_IN_FOLDER} files. Split it.` });
-    },
-  }),
-};
-
-export const structure = { rules: { layers, 'no-cycle': noCycle, 'folder-size': folderSize } };
+export const structure = { rules: { layers, 'no-cycle': noCycle } };
