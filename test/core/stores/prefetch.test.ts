@@ -29,8 +29,8 @@ describeWithRedis('prefetch', () => {
 
   it.each([
     ['a sliding window', limit],
-    ['a fixed window', { ...limit, algorithm: 'fixed-window', window: '36500d' }],
-    ['a calendar period', { ...limit, window: undefined, period: 'year' }],
+    ['a fixed window', { ...limit, algorithm: 'fixed-window', window: '1h' }],
+    ['a period that asks for it', { ...limit, window: undefined, period: 'year', prefetch: true }],
   ])('admits a busy key of %s with few round trips', async (_, limits) => {
     const { spend } = await start();
     expect(await spend(2000, limits)).toBeLessThan(200);
@@ -40,6 +40,8 @@ describeWithRedis('prefetch', () => {
     ['a max below 1,000', {}, { max: 999 }],
     ['a rule that turns it off', {}, { prefetch: false }],
     ['a module that turns it off', { prefetch: false }, {}],
+    ['a window of over an hour', { prefetch: true }, { window: '61m' }],
+    ['a period', { prefetch: true }, { window: undefined, period: 'hour' }],
     ['block', {}, { block: '1m' }],
     ['wait', {}, { wait: '1s' }],
     ['a bucket', {}, { algorithm: 'token-bucket' }],
@@ -185,9 +187,18 @@ describeWithRedis('prefetch', () => {
     const { clock } = options;
     const fleet = [await start(options), await start(options), await start(options)];
     let answeredWithoutRedis = 0;
+
+    /** Each request carries the test's time, so one that is overtaken looks like a clock step. */
+    async function requestsHaveRun() {
+      const sent = () => fleet.reduce((sum, { link }) => sum + link.counterCalls, 0);
+      for (let before = -1; before !== sent();) {
+        before = sent();
+        for (let round = 0; round < 3; round++) await redis.admin.ping();
+      }
+    }
     const property = fc.asyncProperty(steps, fc.boolean(), async (history, isLong) => {
       const [name, windowMs] = [`run${runs++}`, isLong ? 6_000_000 : 12_000];
-      const rule = { name, key: 'acme', max: 4000, window: `${windowMs}ms` };
+      const rule = { name, key: 'acme', max: 4000, window: `${windowMs}ms`, prefetch: true };
       const admissions: any[] = [];
       const blocks: { from: number; to: number }[] = [];
       const open: Promise<unknown>[] = [];
@@ -205,6 +216,7 @@ describeWithRedis('prefetch', () => {
       // A log that is this long is on its grid, where a fetch lasts until the end of its cell.
       for (let i = 0; i < 105; i++, clock.advance(1)) await call(i % 3, 1);
       for (const { pause, instance, link, step } of history as any[]) {
+        if (pause > 2000) await requestsHaveRun();
         clock.advance(pause > 2000 ? 4 * pause : pause);
         if (link) fleet[instance].link[link]();
         if (link === 'hold') held.add(instance);

@@ -5,6 +5,8 @@ import type { CounterState } from '../../model/store.js';
 export const LEAST_PREFETCHED_MAX = 1000;
 /** Fetched units are spent or given back within this time. */
 export const MAX_FETCH_LIFE_MS = 700;
+/** Fetched units stay spent if their process dies, which a quota that is billed must not risk. */
+const LONGEST_DEFAULT_WINDOW_MS = 3_600_000;
 /** A process holds at most this share of `max`. */
 const MAX_SHARE = 0.02;
 /** A sliding window's grid has this many cells, and a fetch lasts until the end of its cell. */
@@ -22,7 +24,8 @@ export function canPrefetch(
 ): boolean {
   if (max < LEAST_PREFETCHED_MAX || cost === 0 || need !== cost || cost > max * MAX_SHARE)
     return false;
-  const { prefetch = byDefault, waitMs, notifyAt } = rule.settings;
+  const isShort = !budget.window.isCalendar && budget.window.ms <= LONGEST_DEFAULT_WINDOW_MS;
+  const { prefetch = byDefault && isShort, waitMs, notifyAt } = rule.settings;
   // A bucket refills while fetched tokens wait, so spending them late would pass its burst.
   if (!prefetch || budget.leased || budget.kind === 't') return false;
   // A fetch stays in the first half of a limit, where it must not cross a threshold.
