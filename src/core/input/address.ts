@@ -16,6 +16,22 @@ export function parseAddress(text: unknown): ipaddr.IPv4 | ipaddr.IPv6 | undefin
   return valid ? ipaddr.process(host) : undefined;
 }
 
+const NAT64 = ipaddr.IPv6.parseCIDR('64:ff9b::/96');
+const TEREDO = ipaddr.IPv6.parseCIDR('2001::/32');
+const SIIT = ipaddr.IPv6.parseCIDR('::ffff:0:0:0/96');
+const IPV4_COMPATIBLE = ipaddr.IPv6.parseCIDR('::/96');
+/** Each operator chooses where in these addresses the client's IPv4 address goes. */
+const LOCAL_NAT64 = ipaddr.IPv6.parseCIDR('64:ff9b:1::/48');
+
+/** Gives the IPv4 client that a translator or tunnel has put into the end of an IPv6 address. */
+function embeddedClientOf(address: ipaddr.IPv6): string | undefined {
+  const bytes = address.toByteArray().slice(-4);
+  if (address.match(TEREDO)) return bytes.map((byte) => byte ^ 0xff).join('.');
+  // `::1` is the loopback, and no IPv4 address starts with 0.
+  const isCompatible = address.match(IPV4_COMPATIBLE) && bytes[0] !== 0;
+  return isCompatible || address.match(NAT64) || address.match(SIIT) ? bytes.join('.') : undefined;
+}
+
 /** Turns client addresses into keys. IPv6 addresses of one network share a key. */
 export class AddressKeys {
   private readonly known = new LRUCache<string, string>({ max: 10_000 });
@@ -32,9 +48,12 @@ export class AddressKeys {
   private build(text: string): string {
     const address = parseAddress(text);
     if (address === undefined) return UNKNOWN_ADDRESS;
-    if (address.kind() === 'ipv4') return `ip=${address.toString()}`;
+    if (address instanceof ipaddr.IPv4) return `ip=${address.toString()}`;
+    const client = embeddedClientOf(address);
+    if (client) return `ip=${client}`;
+    const prefix = address.match(LOCAL_NAT64) ? 128 : this.ipv6Prefix;
     const withoutZone = ipaddr.fromByteArray(address.toByteArray()).toString();
-    const network = ipaddr.IPv6.networkAddressFromCIDR(`${withoutZone}/${this.ipv6Prefix}`);
-    return `ip=${network.toString()}/${this.ipv6Prefix}`;
+    const network = ipaddr.IPv6.networkAddressFromCIDR(`${withoutZone}/${prefix}`);
+    return `ip=${network.toString()}/${prefix}`;
   }
 }
