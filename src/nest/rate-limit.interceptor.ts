@@ -7,6 +7,7 @@ import {
 import { finalize, type Observable, tap } from 'rxjs';
 import { type Call, callOf } from './call/call.js';
 import type { Outcome } from './call/outcome.js';
+import { discardUploads } from './call/uploads.js';
 import { followWork } from './call/work.js';
 import type { BoundRule } from './rules/parsed-rule.js';
 import { Stage } from './rules/sources.js';
@@ -29,11 +30,19 @@ export async function decide(
   rules: readonly BoundRule[],
   postponed?: BoundRule[],
 ): Promise<void> {
-  const reading = call.app.claims.read(rules, call, postponed);
-  const limits = Array.isArray(reading) ? reading : await reading;
-  if (limits.length === 0) return;
-  const decision = await call.consume(limits);
-  return call.enforce(decision, limits);
+  try {
+    const reading = call.app.claims.read(rules, call, postponed);
+    const limits = Array.isArray(reading) ? reading : await reading;
+    if (limits.length === 0) return;
+    const decision = await call.consume(limits);
+    const enforcing = call.enforce(decision, limits);
+    if (enforcing) await enforcing;
+  } catch (error) {
+    const discarding =
+      call.transport.kind === 'http' && !call.hasRun && discardUploads(call.context);
+    if (discarding) await discarding;
+    throw error;
+  }
 }
 
 /** Keeps a call alive until the other interceptors are done with it, and notes how they answer. */
@@ -74,6 +83,7 @@ export class RateLimitInterceptor implements NestInterceptor {
     const rules = call.takeRules(Stage.afterPipes);
     const work = (): unknown => {
       for (const index of call.plan.decisionParameters) args[index] = call.decision;
+      call.hasRun = true;
       return method();
     };
     if (call.outcome || call.plan.followsCall) {

@@ -54,6 +54,8 @@ export class Call implements CallContext {
   readonly stages: readonly (readonly BoundRule[])[];
   args: readonly unknown[] = [];
   exempt: boolean | undefined = undefined;
+  /** The method has been called, so the request's uploads are the app's. */
+  hasRun = false;
   /** The outcome is present once a rule cares how the call ends. */
   outcome: Outcome | undefined = undefined;
   /** The interceptor that Nest has run for this call. The method's entry hands it the arguments. */

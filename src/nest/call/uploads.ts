@@ -1,0 +1,30 @@
+import { rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import type { ExecutionContext } from '@nestjs/common';
+
+/** What multer's disk storage tells of a file. */
+interface StoredFile {
+  readonly destination: string;
+  readonly filename: string;
+  readonly path: string;
+}
+
+/** `files` is a list, or has a list for each field. */
+interface UploadRequest {
+  readonly file?: unknown;
+  readonly files?: object;
+}
+
+function isOnDisk(file: unknown): file is StoredFile {
+  const { destination, filename, path } = (file ?? {}) as Partial<StoredFile>;
+  if (typeof destination !== 'string' || typeof filename !== 'string') return false;
+  return path === join(destination, filename);
+}
+
+/** Deletes the files of an HTTP request whose handler will not run, since nobody else would. */
+export function discardUploads(context: ExecutionContext): Promise<unknown> | undefined {
+  const { file, files } = context.getArgByIndex<UploadRequest>(0);
+  if (!file && !files) return undefined;
+  const stored = [file, ...Object.values(files ?? {}).flat()].filter(isOnDisk);
+  return Promise.allSettled(stored.map(({ path }) => rm(path, { force: true })));
+}
