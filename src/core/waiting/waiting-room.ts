@@ -195,6 +195,12 @@ export class WaitingRoom {
   private admit(waiter: Waiter, states: readonly CounterState[]): void {
     const { claims, place } = waiter;
     if (waiter.done) return this.options.giveBack(claims, states);
+    const overtaken = this.claimOvertaken(waiter);
+    if (overtaken) {
+      this.options.giveBack(claims, states);
+      if (!place) this.join(waiter, overtaken);
+      return;
+    }
     this.answer(waiter, states);
     if (!place) return;
     const { line } = place;
@@ -203,6 +209,15 @@ export class WaitingRoom {
     const slotsAreTaken =
       takesSlot(line.claim) && line.remaining < (line.first?.claim.quota.cost ?? 0);
     line.readyAt = slotsAreTaken ? this.now() + LEASE_MS : 0;
+  }
+
+  /** Calls ask together, so one may fit where an earlier one has just been refused and now waits. */
+  private claimOvertaken(waiter: Waiter): Claim | undefined {
+    const { place, claims, lastTry } = waiter;
+    if (this.lines.size === 0 || this.closed || lastTry) return undefined;
+    const isBehind = (claim: Claim): boolean =>
+      waits(claim) && (this.lines.get(counterIdOf(claim))?.isAheadOf(waiter) ?? false);
+    return (place ? [place.claim] : claims).find(isBehind);
   }
 
   /** Finds the refused claim with the longest delay, unless a refusal outlasts its rule's `wait`. */
