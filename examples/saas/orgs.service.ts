@@ -12,7 +12,6 @@ export type PlanName = keyof typeof PLANS;
 export interface Org {
   readonly id: string;
   readonly apiKey: string;
-  readonly timeZone: string;
   readonly subscribedAt: Date;
   plan: PlanName;
 }
@@ -24,15 +23,13 @@ export class OrgsService {
     {
       id: 'acme',
       apiKey: 'acme-key',
-      timeZone: 'Europe/Berlin',
-      subscribedAt: new Date('2025-01-15T00:00:00+01:00'),
+      subscribedAt: new Date('2025-01-14T23:00:00Z'),
       plan: 'free',
     },
     {
       id: 'globex',
       apiKey: 'globex-key',
-      timeZone: 'America/New_York',
-      subscribedAt: new Date('2025-03-31T00:00:00-04:00'),
+      subscribedAt: new Date('2025-03-31T16:00:00Z'),
       plan: 'enterprise',
     },
   ];
@@ -41,15 +38,14 @@ export class OrgsService {
     return this.orgs.find((org) => org.apiKey === apiKey);
   }
 
-  /** An organisation's month starts on the day on which it subscribed, in its own time zone. */
-  limitsOf({ plan, timeZone, subscribedAt }: Org): PlanLimit[] {
+  /** An organisation's month counts from the instant at which it subscribed, in UTC as Stripe does. */
+  limitsOf({ plan, subscribedAt }: Org): PlanLimit[] {
     return [
       { name: 'rate', max: PLANS[plan].perSecond, window: '1s' },
       {
         name: 'monthly',
         max: PLANS[plan].perMonth,
         period: 'month',
-        timeZone,
         anchor: subscribedAt,
         notifyAt: [0.8, 1],
       },

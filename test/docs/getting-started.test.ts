@@ -64,6 +64,15 @@ describeWithRedis('with Redis', () => {
   });
 });
 
+it('closes on SIGTERM', async () => {
+  const before = process.listenerCount('SIGTERM');
+  const app = await NestFactory.create(AppModule);
+  app.enableShutdownHooks();
+
+  await listen(app);
+  expect(process.listenerCount('SIGTERM')).toBe(before + 1);
+});
+
 it('tells clients behind a proxy apart', async () => {
   const app = await NestFactory.create<NestExpressApplication>(AppModule);
   app.set('trust proxy', 1); // One proxy stands in front of the app.

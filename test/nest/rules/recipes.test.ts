@@ -133,7 +133,6 @@ onBothStores((store) => {
       max: user.callsPerMonth,
       period: 'month',
       anchor: user.subscribedAt,
-      timeZone: user.timeZone,
       notifyAt: [0.8, 1],
     });
 
@@ -159,12 +158,11 @@ onBothStores((store) => {
     };
 
     const setup = { controllers: [ApiController], options: { onEvent } };
-    const { get, clock } = await start(setup, '2030-02-27T07:00:00+05:30');
+    const { get, clock } = await start(setup, '2030-02-27T07:00:00Z');
     const user = as({
       org: 'acme',
       callsPerMonth: 5,
-      subscribedAt: '2029-10-31T00:00:00+05:30',
-      timeZone: 'Asia/Kolkata',
+      subscribedAt: '2029-10-31T00:00:00Z',
     });
     expect(await statuses(6, () => get('/forecast', user))).toEqual([200, 200, 200, 200, 200, 429]);
     expect((await get('/forecast', user)).headers['retry-after']).toBe(`${17 * HOUR_S}`);
