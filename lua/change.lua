@@ -33,7 +33,7 @@ while ARGV[nextArg] do
   for _ = 1, operations do
     local failure = loadAll(claims, #reports, now)
     if change.verb == 'reset' and (not failure or failure == NOT_A_COUNTER) then
-      reset(reports, KEYS[#reports])
+      reset(reports, claims[1], KEYS[#reports])
     elseif failure then
       if not skipOperation(reports, claims, failure) then return table.concat(reports) end
     elseif change.verb == 'decide' then

@@ -10,6 +10,8 @@ local RECORD = '>ddddddd'
 local RECORD_SIZE = struct.size(RECORD)
 -- An end that is more windows away than this was stored before the clock stepped back.
 local FURTHEST_END = 1.1
+-- A calendar's period can be half a period longer, when it has taken in a leftover.
+local FURTHEST_CALENDAR_END = 1.6
 
 local function load(counter, key)
   local record = tryCall('GET', key)
@@ -29,25 +31,25 @@ local function write(counter)
     counter.pending, counter.max, counter.blockedUntil, counter.expiresAt, counter.generation))
 end
 
--- A counter in use keeps its end, even if the calendar has changed.
+-- A calendar's counter keeps its end, even if it is empty or the calendar has changed. What a
+-- changed calendar leaves of a period after that end joins the next period, if it is under half.
 local function advance(counter, claim, now)
   local period, window = claim.period, claim.window
   local periodEnd = period and period.endsAt or now - now % window + window
-  if counter.endsAt > now + window * FURTHEST_END and not (period and period.isExplicit) then
+  if counter.endsAt > now + window * (period and FURTHEST_CALENDAR_END or FURTHEST_END) then
     counter.blockedUntil = math.max(0, counter.blockedUntil - (counter.endsAt - periodEnd))
     counter.endsAt, counter.expiresAt, counter.changed = periodEnd, 0, true
   end
-  if counter.used == 0 or now >= counter.endsAt then
-    counter.endsAt, counter.used, counter.pending = periodEnd, 0, 0
+  if period and counter.generation > 0 then
+    if now < counter.endsAt then return end
+    if 2 * (periodEnd - counter.endsAt) < periodEnd - period.startsAt then
+      periodEnd = period.nextEndsAt
+    end
+    counter.changed = true
+  elseif counter.used > 0 and now < counter.endsAt then
+    return
   end
-end
-
--- A billing system may move the end of a period that it has named.
-local function adopt(counter, claim)
-  local period = claim.period
-  if period and period.isExplicit and period.endsAt ~= counter.endsAt then
-    counter.endsAt, counter.expiresAt, counter.changed = period.endsAt, 0, true
-  end
+  counter.endsAt, counter.used, counter.pending = periodEnd, 0, 0
 end
 
 local function charge(counter, _, _, units, held)
@@ -55,16 +57,16 @@ local function charge(counter, _, _, units, held)
   return 0
 end
 
-local function timeUntilFree(counter, claim, now)
-  local period = claim.period
-  return (period and period.isExplicit and period.endsAt or counter.endsAt) - now
+local function timeUntilFree(counter, _, now)
+  return counter.endsAt - now
 end
 
-local function drainedAt(counter)
-  return counter.endsAt
+local function keptUntil(counter, claim)
+  if claim.period and counter.generation > 0 then return counter.endsAt + claim.window / 2 end
+  return counter.used > 0 and counter.endsAt or 0
 end
 
 algorithms.f = {
-  load = load, write = write, advance = advance, adopt = adopt, charge = charge,
-  timeUntilFree = timeUntilFree, drainedAt = drainedAt,
+  load = load, write = write, advance = advance, charge = charge, timeUntilFree = timeUntilFree,
+  keptUntil = keptUntil,
 }

@@ -190,11 +190,11 @@ local function timeUntilFree(counter, claim, now, units)
   return loggedAt + claim.window - now
 end
 
-local function drainedAt(counter, claim)
-  return counter.time + claim.window
+local function keptUntil(counter, claim)
+  return counter.used > 0 and counter.time + claim.window or 0
 end
 
 algorithms.s = {
   load = load, write = write, advance = advance, charge = charge, timeUntilFree = timeUntilFree,
-  drainedAt = drainedAt,
+  keptUntil = keptUntil,
 }

@@ -57,9 +57,11 @@ local function advance(counter, claim, now)
   setDebt(counter, claim, counter.debt - refill)
 end
 
--- Past time has refilled at the old rate. A new `max` sets the rate from now on.
+-- Past time has refilled at the old rate. A higher `max` sets the rate from now on. A lower one
+-- waits for a call that fits, since at its rate the debt of a larger bucket could last for hours.
 local function adopt(counter, claim)
-  if claim.max ~= counter.rate and claim.max > 0 and counter.debt > 0 then
+  if claim.max == counter.rate or claim.max == 0 or counter.debt == 0 then return end
+  if claim.max > counter.rate or counter.used + claim.need <= claim.capacity then
     counter.rate, counter.changed = claim.max, true
   end
 end
@@ -80,11 +82,11 @@ local function timeUntilFree(counter, claim, now, units)
   return counter.time - now + math.ceil(amount / counter.rate)
 end
 
-local function drainedAt(counter)
-  return counter.time + math.ceil(counter.debt / counter.rate)
+local function keptUntil(counter)
+  return counter.used > 0 and counter.time + math.ceil(counter.debt / counter.rate) or 0
 end
 
 algorithms.t = {
   load = load, write = write, advance = advance, adopt = adopt, charge = charge,
-  timeUntilFree = timeUntilFree, drainedAt = drainedAt,
+  timeUntilFree = timeUntilFree, keptUntil = keptUntil,
 }

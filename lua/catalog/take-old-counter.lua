@@ -1,14 +1,16 @@
--- Reads a counter as release 0.1.0 stored it, for the one process that is to carry it over.
--- The counter itself stays, since instances of that release may still run, and it expires.
+-- Reads a counter as release 0.1.0 stored it, so that it can be carried over. The counter itself
+-- stays, since instances of that release may still run, and it expires.
 --
--- KEYS     the counter, and a marker that names the process which took it
--- ARGV     the counter's kind ('s', 't' or 'f'), and the id of this process
--- Reply    nothing if the counter is gone or unreadable. Otherwise its max and the end of its block,
---          followed, unless another process took it, by pairs of a time and an amount:
+-- KEYS     the counter, and a marker. Release 0.2.0 puts the id of a process there when it carries
+--          the counter over, and leaves the counter alone if it finds another text.
+-- ARGV     the counter's kind: 's', 't' or 'f'
+-- Reply    nothing if the counter is gone or unreadable. Otherwise its life, its max and the end of
+--          its block, followed, unless release 0.2.0 took it, by pairs of a time and an amount:
 --            's'  each entry's time and units, the oldest first
 --            't'  the time of the last change, and the debt then, in units times the window
 --            'f'  the end of the window, and its units
-local counter, marker, kind, process = KEYS[1], KEYS[2], ARGV[1], ARGV[2]
+local counter, marker, kind = KEYS[1], KEYS[2], ARGV[1]
+local TAKEN = 'taken'
 
 -- The newest member of a log has one of the first two forms, and holds the state of the counter.
 local BRIEF, FULL, ENTRY = '>I6HHHIII', '>I6I6I6I6I6II6I6I6I6', '>I6I6I6'
@@ -51,12 +53,13 @@ local lifeMs = redis.call('PTTL', counter)
 if lifeMs <= 0 then return {} end
 
 local reply = kind == 's' and readLog() or readRecord()
-if (redis.call('GET', marker) or process) == process then
-  redis.call('SET', marker, process, 'PX', string.format('%.0f', lifeMs))
+if #reply == 0 then return reply end
+if (redis.call('GET', marker) or TAKEN) == TAKEN then
+  redis.call('SET', marker, TAKEN, 'PX', string.format('%.0f', lifeMs))
 else
-  -- Every process learns of the block, so that none replaces it with another spelling's shorter one.
   reply = { reply[1], reply[2] }
 end
+table.insert(reply, 1, lifeMs)
 for i, number in ipairs(reply) do
   reply[i] = string.format('%.0f', number)
 end

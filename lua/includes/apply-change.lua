@@ -59,12 +59,14 @@ local function applyChange(reports, claim, change, now)
   elseif verb == 'amend' and not amend(claim, change, now) and change.amount > claim.cost then
     claim.chargeId = charge(claim, now, change.amount - claim.cost, 0, now)
   end
-  save(claim, now)
+  -- A look under another period must not move the counter there.
+  if not (claim.period and (verb == 'peek' or verb == 'recall')) then save(claim, now) end
   report(reports, claim, now, counter.max, excessOf(counter, claim))
 end
 
 -- Deletes a key, whatever it holds, and reports an empty counter.
-local function reset(reports, key)
+local function reset(reports, claim, key)
   call('DEL', key)
+  if claim.algorithm.reset then claim.algorithm.reset(claim, key) end
   reports[#reports + 1] = pack(REPORT, 0, 0, NO_CHARGE, 0)
 end

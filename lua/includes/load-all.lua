@@ -9,15 +9,17 @@ local CANNOT_RUN = 'cannot run'
   share its table. Returns nothing, or the reason why the operation must not run:
 
   NOT_A_COUNTER  One of its keys holds something else.
-  CANNOT_RUN     The client must send it again. Either the client sent a period that does not hold
-                 `now`, or a read failed. While a Cluster slot migrates, a read fails for a key that
-                 an earlier operation of this script has deleted.
+  CANNOT_RUN     The client must send it again. Either the calendar period that it sent does not
+                 hold `now`, or a read failed. While a Cluster slot migrates, a read fails for a key
+                 that an earlier operation of this script has deleted.
 ]]
 local function loadAll(claims, firstKey, now)
   for i = 1, #claims do
     local claim, keyIndex = claims[i], firstKey + i - 1
     local period = claim.period
-    if period and (now < period.startsAt or now >= period.endsAt) then return CANNOT_RUN end
+    if period and period.nextEndsAt and (now < period.startsAt or now >= period.endsAt) then
+      return CANNOT_RUN
+    end
     local counter, key = claim.counter, KEYS[keyIndex]
     counter.key, counter.keyIndex, counter.changed = key, keyIndex, false
     local readError = claim.algorithm.load(counter, key)

@@ -10,7 +10,9 @@
     and, unless they have the defaults below,
     ' <capacity> <need> <held> <blockMs> <shadow> <onGrid> <sameAs>'
     and, for a calendar window,
-    ' <start of the period> <end of the period> <isExplicit>'
+    ' <start of the period> <end of the period> <end of the next period>'
+    or, for a billing period, which need not hold the time of the script,
+    ' <start as given> <end as given>'
 
   `Quota` in src/core/model/rule.ts explains these fields. A flag is 0 or 1. `sameAs` is the
   position of an earlier claim of the operation that has the same counter, or 0.
@@ -41,9 +43,9 @@ local function readRun(position, firstKey)
       claim.blockMs, claim.shadow, claim.onGrid = blockMs + 0.0, shadow == '1', onGrid == '1'
       if sameAs ~= '0' then claim.counter = claims[tonumber(sameAs)].counter end
       if period ~= '' then
-        local startsAt, endsAt, isExplicit = string.match(period, '(%S+) (%S+) (.)')
-        claim.period =
-          { startsAt = startsAt + 0.0, endsAt = endsAt + 0.0, isExplicit = isExplicit == '1' }
+        local startsAt, endsAt, nextEndsAt = string.match(period, '(%S+) (%S+) ?(%S*)')
+        claim.period = { startsAt = startsAt + 0.0, endsAt = endsAt + 0.0 }
+        if nextEndsAt ~= '' then claim.period.nextEndsAt = nextEndsAt + 0.0 end
       end
     end
     claims[i] = claim

@@ -4,12 +4,12 @@ local CALENDAR_SLACK_MS = 1000
 -- A bucket can be so deep in debt that its end would not fit into an expiry.
 local MAX_LIFE_MS = 1e14
 
--- Writes a claim's counter if it has changed, or deletes it if it holds neither units nor a block.
+-- Writes a claim's counter if it has changed, or deletes it if nothing in it matters any more.
 local function save(claim, now)
   local counter, algorithm = claim.counter, claim.algorithm
   if not counter.changed then return end
   counter.changed = false
-  local neededUntil = counter.used > 0 and algorithm.drainedAt(counter, claim) or 0
+  local neededUntil = algorithm.keptUntil(counter, claim)
   if counter.blockedUntil > neededUntil then neededUntil = counter.blockedUntil end
   if neededUntil <= now then
     counter.expiresAt = 0

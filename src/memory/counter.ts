@@ -1,4 +1,5 @@
 import type { Quota } from '../core/model/rule.js';
+import type { Window } from '../core/model/window.js';
 import { EvictionPriority, type TableEntry } from '../core/stores/key-table.js';
 
 /** The part of a counter that only blocks need. Most keys do without it. */
@@ -15,6 +16,7 @@ export abstract class Counter implements TableEntry {
   used = 0;
   /** The `max` of the last charge. */
   max = 0;
+  /** It is 0 until the first charge. */
   generation = 0;
   /** The priority that the last decision gave this key. */
   priority = EvictionPriority.expired;
@@ -46,17 +48,26 @@ export abstract class Counter implements TableEntry {
     return blockedUntil !== undefined && blockedUntil > now ? blockedUntil - now : 0;
   }
 
-  priorityAt(now: number, windowMs: number): number {
+  priorityAt(now: number, window: Window): number {
     if (this.blockedMs(now) > 0) return EvictionPriority.blocked;
-    const holdsUnits = this.used > 0 && this.drainedAt(windowMs) > now;
-    return holdsUnits ? this.priority : EvictionPriority.expired;
+    if (this.used > 0 && this.drainedAt(window.ms) > now) return this.priority;
+    return (this.keptUntil?.(window) ?? 0) > now
+      ? EvictionPriority.ended
+      : EvictionPriority.expired;
+  }
+
+  /** Gives a counter that can be advanced without changing this one. It shares any log with it. */
+  copy(): this {
+    const copy = Object.assign(Object.create(Object.getPrototypeOf(this) as object), this) as this;
+    copy.blockState &&= { ...copy.blockState };
+    return copy;
   }
 
   /** Lets go of the units that have left by `now`. */
   abstract advance(quota: Quota, now: number): void;
 
   /** Takes on what a new call's quota changes about the units that are already counted. */
-  adopt?(quota: Quota, now: number): void;
+  adopt?(quota: Quota): void;
 
   /** Whether units that were spent at the earlier `time` are still to be counted. */
   abstract stillCounts(quota: Quota, now: number, time: number): boolean;
@@ -72,4 +83,7 @@ export abstract class Counter implements TableEntry {
 
   /** The time at which the last of the used units is free again. */
   protected abstract drainedAt(windowMs: number): number;
+
+  /** The time until which the counter matters although its units are free. */
+  protected keptUntil?(window: Window): number;
 }

@@ -11,6 +11,7 @@ import {
   syntheticState,
 } from '../core/model/store.js';
 import { EvictionPriority, KeyTable } from '../core/stores/key-table.js';
+import { BillingPeriod } from './billing-period.js';
 import type { Counter } from './counter.js';
 import { FixedWindow } from './fixed-window.js';
 import { SlidingWindow } from './sliding-window.js';
@@ -21,11 +22,12 @@ const COUNTERS: Record<CounterKind, new (clock: SteadyClock) => Counter> = {
   s: SlidingWindow,
   t: TokenBucket,
   f: FixedWindow,
+  p: BillingPeriod,
 };
 /** A new key is told to wait this long while the store is full of blocked keys. */
 const FULL_RETRY_MS = 1000;
-/** A generation below this is a small integer, which needs no heap of its own. */
-const GENERATIONS = 2 ** 30;
+/** A generation up to this is a small integer, which needs no heap of its own. */
+const GENERATIONS = 2 ** 30 - 1;
 
 /** The units that must leave before a claim fits: 0 if it fits, Infinity if it never will. */
 function excessOf(counter: Counter, quota: Quota): number {
@@ -125,7 +127,7 @@ export class MemoryStore implements LocalStore {
   private decideOne(claim: Claim, now: number): CounterState {
     const { quota } = claim;
     const counter = this.load(claim, now, true);
-    counter.adopt?.(quota, now);
+    counter.adopt?.(quota);
     if (refuses(counter, quota, now)) {
       return report(counter, quota, now, refuse(counter, quota, now), NO_CHARGE);
     }
@@ -138,7 +140,7 @@ export class MemoryStore implements LocalStore {
     const refusing = claims.map(({ quota }, i) => refuses(counters[i]!, quota, now));
     const admitted = claims.every(({ quota }, i) => !refusing[i] || quota.budget.shadow);
     const chargeIds = claims.map(({ quota }, i) => {
-      counters[i]!.adopt?.(quota, now);
+      counters[i]!.adopt?.(quota);
       if (!admitted || refusing[i]) return NO_CHARGE;
       return this.charge(counters[i]!, quota, now, quota.cost, quota.held);
     });
@@ -156,7 +158,7 @@ export class MemoryStore implements LocalStore {
         return NO_CHARGE;
       case 'charge': {
         const time = now - change.ageMs;
-        counter.adopt?.(quota, now);
+        counter.adopt?.(quota);
         if (!counter.stillCounts(quota, now, time)) return NO_CHARGE;
         const chargeId = this.charge(counter, quota, now, quota.cost, quota.held, time);
         counter.advance(quota, now);
@@ -193,6 +195,9 @@ export class MemoryStore implements LocalStore {
     if (counter === undefined) {
       counter = new COUNTERS[quota.budget.kind](this.clock);
       if (keep) this.counters.add(quota.budget, key, counter);
+    } else if (!keep && quota.budget.window.isCalendar) {
+      // A look under another period must not move the counter there.
+      counter = counter.copy();
     }
     counter.advance(quota, now);
     return counter;
@@ -208,7 +213,7 @@ export class MemoryStore implements LocalStore {
   ): number {
     if (units === 0) return NO_CHARGE;
     const wasEmpty = counter.used === 0;
-    if (wasEmpty) counter.generation = this.generation = (this.generation + 1) % GENERATIONS;
+    if (wasEmpty) counter.generation = this.generation = (this.generation % GENERATIONS) + 1;
     if (counter.blockedMs(now) === 0) counter.blockedUntil = undefined;
     counter.max = quota.max;
     const chargeId = counter.charge(quota, time, units, held);

@@ -23,9 +23,12 @@ export class TokenBucket extends Counter {
     this.setDebt(quota, this.debt - refill);
   }
 
-  /** Past time has refilled at the old rate. A new `max` sets the rate from now on. */
-  override adopt({ max }: Quota): void {
-    if (max > 0) this.rate = max;
+  /**
+   * Past time has refilled at the old rate. A higher `max` sets the rate from now on. A lower one
+   * waits for a call that fits, since at its rate the debt of a larger bucket could last for hours.
+   */
+  override adopt({ max, need, capacity }: Quota): void {
+    if (max > this.rate || (max > 0 && this.used + need <= capacity)) this.rate = max;
   }
 
   /** The next `advance` takes off what has refilled since. */

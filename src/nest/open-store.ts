@@ -2,9 +2,11 @@ import cluster from 'node:cluster';
 import { Administration } from '../core/administration.js';
 import type { Catalog } from '../core/catalog/catalog.js';
 import type { Overrides, OverrideStore } from '../core/catalog/overrides.js';
+import { Charges } from '../core/charges.js';
 import { RateLimitConfigError, within } from '../core/input/errors.js';
 import { Limiter } from '../core/limiter.js';
 import type { Reporter } from '../core/model/events.js';
+import { Losses } from '../core/model/losses.js';
 import { memoryStack, redisStack } from '../core/stores/stack.js';
 import { MemoryStore } from '../memory/memory-store.js';
 import { openCatalog } from '../redis/catalog/open-catalog.js';
@@ -30,6 +32,7 @@ export interface SharedData {
 export interface OpenLimiter {
   readonly limiter: Limiter;
   readonly administration: Administration;
+  readonly charges: Charges;
   /** It is undefined in memory. */
   readonly shared: SharedData | undefined;
 }
@@ -45,21 +48,21 @@ export async function openLimiter(
   settings: ModuleSettings,
   { catalog, overrides, reporter }: AppParts,
 ): Promise<OpenLimiter> {
-  const redis = await connect(settings, overrides, reporter);
+  const losses = new Losses(reporter);
+  const redis = await connect(settings, overrides, reporter, losses);
   const memory = new MemoryStore(settings.maxMemoryKeys, settings.clock, () =>
     warnOfFullMemory(settings, reporter),
   );
-  const parts = { ...settings, overrides, reporter, overrideStore: redis?.overrideStore };
+  const parts = { ...settings, overrides, reporter, losses, overrideStore: redis?.overrideStore };
   const store = redis ? redisStack(redis.store, memory, parts) : memoryStack(memory, parts);
   const shared = redis && (await openCatalog({ ...parts, ...redis, catalog }));
   const limiter = new Limiter({ ...parts, store, beforeClose: shared?.close });
+  const { limitIndexStore } = shared ?? {};
+  const administration = new Administration({ ...parts, limiter, limitIndexStore });
   return {
     limiter,
-    administration: new Administration({
-      ...parts,
-      limiter,
-      limitIndexStore: shared?.limitIndexStore,
-    }),
+    administration,
+    charges: new Charges(limiter, administration.index, losses),
     shared: redis && sharedDataOf(redis),
   };
 }
@@ -69,11 +72,12 @@ async function connect(
   settings: ModuleSettings,
   overrides: Overrides,
   reporter: Reporter,
+  losses: Losses,
 ): Promise<OpenRedis | undefined> {
   if (!settings.enabled) return undefined;
   if (settings.redis !== undefined) {
     const source = within('RateLimitModule', () => checkRedisSource(settings.redis));
-    return openRedis({ ...settings, source, reporter }, overrides);
+    return openRedis({ ...settings, source, reporter, losses }, overrides);
   }
   if (settings.redisIsUnset) {
     const problem =

@@ -1,9 +1,10 @@
 import { type ArgumentsHost, type ExecutionContext, Inject, Injectable } from '@nestjs/common';
 import type { LimitOptions } from '../core/catalog/catalog.js';
 import { ResolvedLimit } from '../core/catalog/resolved-limit.js';
+import type { KeyOfRule } from '../core/charges.js';
 import { type Duration, parseRuleDuration } from '../core/input/duration.js';
 import { BadInputError, RateLimitConfigError, within } from '../core/input/errors.js';
-import { checkOptionNames, parseUnits } from '../core/input/parse.js';
+import { checkOptionNames, parseCost, parseUnits } from '../core/input/parse.js';
 import { qualifiedNameOf } from '../core/model/budget.js';
 import { type Claim, takesSlot } from '../core/model/claim.js';
 import type { Decision } from '../core/model/decision.js';
@@ -34,7 +35,9 @@ interface Subject {
   key?: KeyValue | readonly KeyValue[] | null;
   /** A client address: the key if `key` is missing, and the `$ip` part of a list key. */
   ip?: string;
-  /** Whole units to spend. Default: the rule's, or 1. 0 spends nothing. */
+  /** A key as an event has it, in place of `key` and `ip`. Never take it from a client. */
+  storedKey?: string;
+  /** The units to spend, rounded up. Default: the rule's, or 1. 0 spends nothing. */
   cost?: number | string;
 }
 
@@ -60,7 +63,7 @@ export type Limit = Subject &
   SharedOptions<ExecutionContext> &
   ((Allowance & AlgorithmOptions) | KnownName | (WithLimits & LimitDefaults));
 
-export interface OverrideTarget extends Pick<Subject, 'name' | 'key' | 'ip'> {
+export interface OverrideTarget extends Pick<Subject, 'name' | 'key' | 'ip' | 'storedKey'> {
   /** The name of one of the rule's `limits`, as decisions show it. Default: all of them. */
   limit?: string;
 }
@@ -76,6 +79,14 @@ function forNest(error: unknown): Error {
   return error instanceof BadInputError
     ? UndecidedException.badInput(error.message)
     : (error as Error);
+}
+
+function listOf(limits: LimitOptions | readonly LimitOptions[]): readonly LimitOptions[] {
+  if (!Array.isArray(limits)) return [limits as LimitOptions];
+  if (limits.length > 0 && limits.length <= MAX_LIMITS_PER_CALL) return limits as LimitOptions[];
+  throw new RateLimitConfigError(
+    `The limiter got ${limits.length} limits. Give 1 to ${MAX_LIMITS_PER_CALL}.`,
+  );
 }
 
 function isResolved(limit: unknown): limit is ResolvedLimit {
@@ -94,20 +105,9 @@ function holdsCharges({ quota }: Claim): boolean {
 function freeSlotsWithResponse(decision: Decision, host: ArgumentsHost): void {
   if (!(decision instanceof Reservation) || !Reservation.claimsOf(decision).some(takesSlot)) return;
   const response = transportOf(host)?.response(host);
-  if (response) onResponseEnd(response, () => void Reservation.end(decision, () => undefined));
-}
-
-/** As with `settle`, the units go to the limits that were given a `cost`, or to all if none was. */
-function chargesOf(claims: readonly Claim[], units: number): Claim[] {
-  const counted = claims.filter((claim) => !takesSlot(claim));
-  if (counted.length === 0) {
-    throw new RateLimitConfigError('charge got only a concurrency limit. Use consume for slots.');
-  }
-  const someWeighted = counted.some(({ quota }) => quota.rule.traits.weighted);
-  return counted.map(({ key, quota: { rule, max } }) => {
-    const cost = rule.traits.weighted === someWeighted ? units : 0;
-    // The answer tells whether one more unit would pass.
-    return { key, quota: { ...rule.quota(max, cost, 1), held: 0 } };
+  if (!response) return;
+  onResponseEnd(response, () => {
+    if (!Reservation.isKept(decision)) void Reservation.end(decision, () => undefined);
   });
 }
 
@@ -149,16 +149,14 @@ export class RateLimiter {
   }
 
   /**
-   * Records units that were already used, even past the limit. A rule with `limits` that is
-   * given none is charged under those of the key's last call.
+   * Records units that were already used, rounded up, even past the limit. A rule with `limits`
+   * that is given none is charged under those of the key's last call.
    */
   charge(limits: Limit | readonly Limit[], units: number | string): Promise<Decision> {
     return this.change(limits, async () => {
-      const used = parseUnits('The number of units to charge', units, 0);
-      const recalling = Array.isArray(limits) ? undefined : this.lastLimitsOf(limits as Limit);
-      const claims = (recalling && (await recalling)) ?? this.claimsOf(limits);
-      this.runtime.administration.index.note(claims);
-      return this.runtime.limiter.charge(chargesOf(claims, used));
+      const used = parseCost('The number of units to charge', units, 0);
+      const targets = listOf(limits).map((limit) => this.chargeTargetOf(limit));
+      return this.runtime.charges.charge(targets, used);
     });
   }
 
@@ -178,6 +176,7 @@ export class RateLimiter {
   reset(limit: Limit): Promise<void> {
     return this.change(limit, () => {
       const { administration, limits } = this.runtime;
+      limits.refuseStoredForm(limit);
       const { rule, key } = limits.locate(limit);
       return administration.reset(rule, key, 'limits' in limit ? limits.claims(limit) : []);
     });
@@ -186,8 +185,10 @@ export class RateLimiter {
   /** Refuses a key under this rule for `duration` from now. */
   block(limit: Limit, duration: Duration): Promise<void> {
     return this.change(limit, () => {
-      const { rule, key } = this.runtime.limits.locate(limit);
-      return this.runtime.administration.block(rule, key, parseRuleDuration('The block', duration));
+      const { administration, limits } = this.runtime;
+      limits.refuseStoredForm(limit);
+      const { rule, key } = limits.locate(limit);
+      return administration.block(rule, key, parseRuleDuration('The block', duration));
     });
   }
 
@@ -195,7 +196,7 @@ export class RateLimiter {
   async override(target: OverrideTarget, override: OverrideOptions | null): Promise<void> {
     const { administration, limits, catalog } = this.runtime;
     const [max, forMs, limitName] = within('override', () => {
-      checkOptionNames(target, ['name', 'key', 'ip', 'limit']);
+      checkOptionNames(target, ['name', 'key', 'ip', 'storedKey', 'limit']);
       const limit = target.limit === undefined ? undefined : parseName(target.limit);
       if (override === null) return [null, undefined, limit];
       checkOptionNames(override, ['max', 'for']);
@@ -209,7 +210,9 @@ export class RateLimiter {
         throw new RateLimitConfigError(`override: "${name}" has no limits. Remove limit.`);
       }
       // A key that is present but empty is an error, never the whole rule.
-      const key = 'key' in target || 'ip' in target ? limits.key(rule, target) : undefined;
+      const isForKey = 'key' in target || 'ip' in target || 'storedKey' in target;
+      limits.refuseStoredForm(target);
+      const key = isForKey ? limits.key(rule, target) : undefined;
       const subject = limitName === undefined ? name : qualifiedNameOf(name, limitName);
       return administration.override(subject, key, max, forMs);
     });
@@ -219,7 +222,6 @@ export class RateLimiter {
   async flush(): Promise<void> {
     if (this.pendingChange) await this.pendingChange;
     await this.runtime.flush();
-    await this.runtime.administration.index.flush();
   }
 
   private spend(
@@ -245,6 +247,7 @@ export class RateLimiter {
 
   private read(limit: Limit): Promise<Decision> {
     const { administration, limiter, limits } = this.runtime;
+    limits.refuseStoredForm(limit);
     if ('limits' in limit || limit.max !== undefined) return limiter.peek(limits.claims(limit));
     const { rule, key } = limits.locate(limit);
     return administration.peek(
@@ -254,11 +257,14 @@ export class RateLimiter {
     );
   }
 
-  /** Gives undefined at once unless the call only names a rule with `limits`. */
-  private lastLimitsOf(limit: Limit): Promise<Claim[] | undefined> | undefined {
-    if ('limits' in limit || limit.max !== undefined) return undefined;
-    const { rule, key } = this.runtime.limits.locate(limit);
-    return rule.settings.hasLimits ? this.runtime.administration.lastLimits(rule, key) : undefined;
+  /** A call that only names a rule with `limits` leaves them to be looked up. */
+  private chargeTargetOf(limit: LimitOptions): Claim[] | KeyOfRule {
+    const { limits } = this.runtime;
+    if ('limits' in limit || limit.max !== undefined) return limits.claims(limit);
+    const { rule, key } = limits.locate(limit);
+    if (!rule.settings.hasLimits) return limits.claims(limit);
+    const given = { ...limit };
+    return { rule, key, ownLimit: () => limits.claims(given) };
   }
 
   private decide(claims: readonly Claim[], signal?: AbortSignal): MaybePromise<Reservation> {
@@ -311,13 +317,8 @@ export class RateLimiter {
   private claimsOf(limits: LimitOptions | readonly LimitOptions[]): Claim[] {
     const reader = this.runtime.limits;
     if (!Array.isArray(limits)) return reader.claims(limits as LimitOptions);
-    if (limits.length === 0 || limits.length > MAX_LIMITS_PER_CALL) {
-      throw new RateLimitConfigError(
-        `The limiter got ${limits.length} limits. Give 1 to ${MAX_LIMITS_PER_CALL}.`,
-      );
-    }
     const claims: Claim[] = [];
-    for (const limit of limits) claims.push(...reader.claims(limit as LimitOptions));
+    for (const limit of listOf(limits)) claims.push(...reader.claims(limit));
     return claims;
   }
 

@@ -4,6 +4,7 @@ import type { Administration } from '../core/administration.js';
 import { Catalog } from '../core/catalog/catalog.js';
 import { LimitReader } from '../core/catalog/limit-reader.js';
 import { Overrides } from '../core/catalog/overrides.js';
+import type { Charges } from '../core/charges.js';
 import { AddressKeys } from '../core/input/address.js';
 import type { Limiter } from '../core/limiter.js';
 import { Reporter } from '../core/model/events.js';
@@ -54,6 +55,7 @@ export class Runtime implements App {
   readonly limits: LimitReader;
   limiter!: Limiter;
   administration!: Administration;
+  charges!: Charges;
   /** There is no shared data in memory. */
   shared: SharedData | undefined;
   /** The module sets this once Nest has made the provider, which itself needs the runtime. */
@@ -105,10 +107,13 @@ export class Runtime implements App {
   async flush(): Promise<void> {
     // A response that was just sent reports its end, and so settles its call, within this turn.
     await nextTurn();
-    await this.limiter.flush();
+    await this.charges.flush();
+    await Promise.all([this.limiter.flush(), this.administration.index.flush()]);
+    await this.administration.index.rewrite();
   }
 
   async close(): Promise<void> {
+    await this.charges.close();
     await this.limiter.close();
     await this.responder.close();
   }

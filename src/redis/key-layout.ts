@@ -27,6 +27,11 @@ export class KeyLayout {
     return `${this.start}${key}}:self-test`;
   }
 
+  /** Names the key that shows whether the server of the key value `key` has kept its data. */
+  mark(key: string): string {
+    return `${this.start}${key}}:mark`;
+  }
+
   shared(name: string): string {
     return `${this.start}${sharedKeyValue(name)}}`;
   }

@@ -1,11 +1,14 @@
 import type { Overrides, OverrideStore } from '../core/catalog/overrides.js';
 import { detached } from '../core/detached.js';
 import type { Reporter } from '../core/model/events.js';
+import type { Losses } from '../core/model/losses.js';
 import type { RemoteStore } from '../core/model/remote-store.js';
 import type { Clock } from '../core/model/store.js';
 import { clientSourceOf, type RedisSource } from './client/source.js';
 import { Activity } from './connection/activity.js';
 import { Connection } from './connection/connection.js';
+import { ServerClock } from './counters/server-clock.js';
+import { DataWatch } from './health/data-watch.js';
 import { KeyLayout } from './key-layout.js';
 import { OverrideSync } from './overrides/override-sync.js';
 import { Partitions } from './partitions.js';
@@ -24,6 +27,7 @@ export interface RedisSettings {
   readonly clock: Clock;
   readonly clockIsInjected: boolean;
   readonly reporter: Reporter;
+  readonly losses: Losses;
 }
 
 export interface OpenRedis {
@@ -55,10 +59,16 @@ function contextOf(parts: RedisParts, shards: Shards): RedisContext {
   const { connection, layout } = parts;
   return {
     layout,
+    clock: new ServerClock(parts),
     run: (script, keys, args) =>
       connection.ask({ script, keys, args }, connection.slotOf(keys[0]!)),
     readField: (key, field) => connection.readField(key, field),
-    scan: (pattern) => scanKeys(parts, pattern),
+    scan: (pattern, cursors = {}) => scanKeys(parts, pattern, cursors),
+    noteFailure(key, thrown) {
+      const error = connection.describe(thrown, true);
+      parts.activity.note();
+      if (error.kind !== 'error-reply') detached(() => shards.ofKey(key).breaker.trip(error, key));
+    },
     outages: () => shards.outages(),
     checkHealth: () => detached(() => shards.checkHealth()),
   };
@@ -77,7 +87,10 @@ export function openRedis(settings: RedisSettings, overrides: Overrides): Promis
       await store.close();
       throw error;
     }
-    await overrideStore.start();
+    const dataWatch = new DataWatch(parts, settings.losses);
+    parts.activity.onBeat(() => shards.outages().length === 0 && dataWatch.poll());
+    shards.onRecovery(() => void dataWatch.check());
+    await Promise.all([overrideStore.start(), shards.outages().length === 0 && dataWatch.check()]);
     return { store, overrideStore, context: contextOf(parts, shards) };
   });
 }

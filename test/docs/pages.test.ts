@@ -121,7 +121,8 @@ it('responses: a rule sets its message and headers', async () => {
 
 it('recipes: a stream that is left early is charged what it used', async () => {
   async function* complete() {
-    for (const totalTokens of [4000, 9000, 9500]) yield { usage: { totalTokens } };
+    for (let i = 0; i < 2000; i++) yield { text: 'ten bytes ', usage: undefined };
+    yield { text: '', usage: { totalTokens: 5200 } };
   }
 
   @Injectable()
@@ -132,7 +133,7 @@ it('recipes: a stream that is left early is charged what it used', async () => {
       max: 100_000,
       window: '1d',
       cost: 100,
-      finalCost: (chunk) => chunk.usage?.totalTokens,
+      finalCost: (chunk, soFar) => chunk.usage?.totalTokens ?? soFar + chunk.text.length / 4,
     })
     async *answer(userId: string) {
       yield* complete();
@@ -140,11 +141,15 @@ it('recipes: a stream that is left early is charged what it used', async () => {
   }
 
   const { app, limiter } = await startContext({}, { providers: [Assistant] });
-  for await (const chunk of app.get(Assistant).answer('ann')) {
-    if (chunk.usage.totalTokens === 9000) break;
+  async function usedAfterReading(user: string, characters: number) {
+    for await (const { text } of app.get(Assistant).answer(user)) {
+      if ((characters -= text.length) === 0) break;
+    }
+    await limiter.flush();
+    return (await limiter.peek({ name: 'tokens', key: user })).used;
   }
-  await limiter.flush();
-  expect((await limiter.peek({ name: 'tokens', key: 'ann' })).used).toBe(9000);
+  expect(await usedAfterReading('ann', 20_000)).toBe(5000);
+  expect(await usedAfterReading('bob', Infinity)).toBe(5200);
 });
 
 it('transports: one event waits, and another is dropped', async () => {

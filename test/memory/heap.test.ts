@@ -21,3 +21,20 @@ it('keeps a full key of 1,000 an hour in 6 kB of heap', async () => {
   expect(Number(stdout)).toBeGreaterThan(2000);
   expect(Number(stdout)).toBeLessThanOrEqual(6000);
 }, 60_000);
+
+it.each([
+  ['billing period', 'in memory', []],
+  ['anchor', 'in memory', []],
+  ['billing period', 'in an outage', ['redis://127.0.0.1:1']],
+  ['anchor', 'in an outage', ['redis://127.0.0.1:1']],
+])(
+  'keeps a key with its own %s in 1,100 bytes of heap %s',
+  async (kind, _, redis) => {
+    const script = new URL('own-periods.js', import.meta.url).pathname;
+    const args = ['--expose-gc', script, kind, '20000', ...redis];
+    const { bytes, used } = JSON.parse((await promisify(execFile)(process.execPath, args)).stdout);
+    expect([bytes > 200, used]).toEqual([true, 2]);
+    expect(bytes).toBeLessThanOrEqual(1100);
+  },
+  60_000,
+);

@@ -108,7 +108,7 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
       expect((await post('/costly', { n: ' 3 ' })).status).toBe(201);
     });
 
-    it.each([0, -5, 0.5, 'many', null, [1], 1e300])('answers the cost %p with 400', async (n) => {
+    it.each([0, -5, -0.5, 'many', null, [1], 1e300])('answers the cost %p with 400', async (n) => {
       const { post } = await start(Routes);
       expect((await post('/costly', { n })).status).toBe(400);
     });

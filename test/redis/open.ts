@@ -1,5 +1,6 @@
 import { Overrides } from '../../src/core/catalog/overrides.js';
 import { Reporter } from '../../src/core/model/events.js';
+import { Losses } from '../../src/core/model/losses.js';
 import { Reservation } from '../../src/core/settlement/reservation.js';
 import { openRedis } from '../../src/redis/open-redis.js';
 import { afterTest, startContext } from '../support/apps.js';
@@ -9,7 +10,10 @@ export async function openLayer(source: any, settings = {}) {
   const overrides = new Overrides(Date.now);
   const reporter = new Reporter({ log() {}, warn() {}, error() {} });
   const defaults = { prefix: 'app', timeoutMs: 1000, clock: Date.now, clockIsInjected: false };
-  const layer = await openRedis({ source, reporter, ...defaults, ...settings }, overrides);
+  const layer = await openRedis(
+    { source, reporter, losses: new Losses(reporter), ...defaults, ...settings },
+    overrides,
+  );
   afterTest(() => layer.store.close());
   return { ...layer, overrides };
 }

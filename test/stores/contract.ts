@@ -137,6 +137,31 @@ export function behavesAsAStore(options: () => object) {
     expect((await peek(limit)).remaining).toBe(10);
   });
 
+  it('keeps a drained bucket waiting for no longer than a window after a downgrade', async () => {
+    const { consume, burst, clock } = await start();
+    const plan = (max: number) => limitOf('token-bucket', { max, window: '1m' });
+    await consume({ ...plan(6000), cost: 6000 });
+    expect(await consume(plan(10))).toMatchObject({ allowed: false, retryAfterMs: 59_910 });
+    // The smaller plan has forgiven nothing, and asking again does not move the time.
+    expect((await consume(plan(6000))).allowed).toBe(false);
+    clock.advance(59_905);
+    expect((await consume(plan(10))).retryAfterMs).toBe(5);
+    clock.advance(5);
+    expect(await burst(2, plan(10))).toBe(1);
+    expect((await consume(plan(10))).retryAfterMs).toBe(6000);
+  });
+
+  it('rounds usage up', async () => {
+    const { consume, peek, limiter } = await start();
+    const limit = { name: 'tokens', key, max: 1000, window: '1h' };
+    const usedAfter = async (work: unknown) => (await work, (await peek(limit)).used);
+    expect(await usedAfter(consume({ ...limit, cost: 0.2 }))).toBe(1);
+    expect(await usedAfter((await consume({ ...limit, cost: ' 9.5 ' })).settle(42.5))).toBe(44);
+    expect(await usedAfter(limiter.charge(limit, 312.4))).toBe(357);
+    expect(await usedAfter(limiter.charge(limit, 1.1 * 100))).toBe(467);
+    await expect(limiter.charge(limit, -0.5)).rejects.toThrow('Give a number from 0');
+  });
+
   it('holds a window of a year', async () => {
     const { consume, clock } = await start();
     const limit = { name: 'calls', key, max: 1, window: '365d' };
@@ -543,7 +568,9 @@ export function behavesAsRedis(redis: ReturnType<typeof useRedis>, options: () =
       expect(decisions[2].remaining).toBe(3);
       expect(Math.abs(realNow() + decisions[3].retryAfterMs - endsAt)).toBeLessThan(10_000);
       const [stored] = await keys();
-      expect(Math.abs(realNow() + (await redis.admin.pttl(stored)) - endsAt)).toBeLessThan(10_000);
+      // It outlives its period by half of the longest day.
+      const expiresAt = realNow() + (await redis.admin.pttl(stored));
+      expect(Math.abs(expiresAt - endsAt - 13 * 3_600_000)).toBeLessThan(10_000);
     },
   );
 }

@@ -68,13 +68,12 @@ export class Model {
       return { limit, counter, need, refuses };
     });
     const allowed = claims.every(({ limit, refuses }) => limit.shadow || !refuses);
-    const taken = claims
-      .filter(({ refuses }) => allowed && !refuses)
-      .map(({ limit }) => {
-        const pending = limit.count === 'failures';
-        return { limit, charge: this.charge(limit, limit.cost, pending) };
-      });
-    for (const { limit, counter } of claims) if (limit.max > 0) counter.bucket.rate = limit.max;
+    const taken = claims.flatMap(({ limit, counter: { bucket }, need, refuses }) => {
+      const fits = this.used(limit) + need <= capacity(limit);
+      if (limit.max > bucket.rate || (limit.max > 0 && fits)) bucket.rate = limit.max;
+      if (!allowed || refuses) return [];
+      return [{ limit, charge: this.charge(limit, limit.cost, limit.count === 'failures') }];
+    });
     const statuses = claims.map(({ limit, counter, need, refuses }) => {
       const wait = refuses ? this.wait(limit, need) : 0;
       const deserved = wait > 0 && wait < Infinity && !this.fitsWithoutPending(limit, need);

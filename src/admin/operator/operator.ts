@@ -5,6 +5,7 @@ import { BadInputError, quote, StoreUnavailableError, within } from '../../core/
 import { parseUnits } from '../../core/input/parse.js';
 import { qualifiedNameOf } from '../../core/model/budget.js';
 import { parseName } from '../../core/model/settings.js';
+import { looksStored } from '../../core/model/key.js';
 import type { Runtime } from '../../nest/runtime.js';
 import type { Dated, KeyRow, KeyState, Routes } from '../api.js';
 import type { Statistics } from '../statistics/statistics.js';
@@ -169,7 +170,12 @@ export class Operator {
     const id = readId(body);
     if (id === undefined) {
       const [{ first }, typed] = [requireRule({ name, rule }), readTypedKey(body)];
-      return isHashedKey(typed.key) ? typed.key : this.runtime.limits.key(first, typed);
+      if (isHashedKey(typed.key)) return typed.key;
+      if (!looksStored(typed.key, first.budget.folds)) return this.runtime.limits.key(first, typed);
+      throw new BadInputError(
+        "That key looks like one from an event. Give the caller's own value or address. If it is " +
+          'the value itself, look it up under all rules.',
+      );
     }
     const key = (await this.shownKeys.find(name, id)) ?? (await this.overview.findListed(name, id));
     if (key !== undefined) return key;

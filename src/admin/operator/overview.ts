@@ -1,4 +1,5 @@
-import type { Block } from '../../core/catalog/overrides.js';
+import type { Block, Override } from '../../core/catalog/overrides.js';
+import { refold } from '../../core/model/key.js';
 import type { Runtime } from '../../nest/runtime.js';
 import type { Inventory, StoreHealth, Traffic } from '../api.js';
 import type { Statistics } from '../statistics/statistics.js';
@@ -35,7 +36,7 @@ export class Overview {
   inventory(): Inventory {
     const { runtime, shownKeys } = this;
     const now = runtime.options.clock();
-    const [overrides, blocks] = [runtime.overrides.list(), runtime.overrides.listBlocks()];
+    const [overrides, blocks] = [this.overridesInUse(), runtime.overrides.listBlocks()];
     const byName = (a: { name: string }, b: { name: string }): number => compare(a.name, b.name);
     const forAllKeys = overrides.filter(({ key }) => key === '').sort(byName);
     return {
@@ -73,10 +74,22 @@ export class Overview {
     const { overrides } = this.runtime;
     const rows = [
       ...(await this.statistics.summary()).keys,
-      ...firstKeys(overrides.list()),
+      ...firstKeys(this.overridesInUse()),
       ...firstKeys(overrides.listBlocks()),
     ];
     return rows.find(({ key }) => idOf(name, key) === id)?.key;
+  }
+
+  /** Leaves out the overrides of spellings that only instances of release 0.1.0 still use. */
+  private overridesInUse(): Override[] {
+    const { overrides, catalog } = this.runtime;
+    return overrides.list().filter(({ name, key }) => {
+      const named = catalog.lookUp(name);
+      if (!named?.declared) return true;
+      // A user's function may change a key that it has normalized already.
+      const folds = named.keys.folds.map((fold) => ({ ...fold, normalize: undefined }));
+      return refold(key, folds) === undefined;
+    });
   }
 
   /** Asks every Redis server, since an idle app has no failed call to tell it of an outage. */

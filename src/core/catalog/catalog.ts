@@ -19,12 +19,13 @@ import { countFields, sameSettings, snapshotOf } from './same-settings.js';
 const MAX_UNDECLARED_NAMES = 10_000;
 const MAX_VARIANTS = 8;
 const MAX_NAMES_SHOWN = 20;
-const LIMIT_OPTION_NAMES = [...SETTING_NAMES, 'key', 'ip', 'max', 'cost', 'limits'];
+const LIMIT_OPTION_NAMES = [...SETTING_NAMES, 'key', 'ip', 'storedKey', 'max', 'cost', 'limits'];
 
 /** The argument of the limiter's methods, before it is checked. */
 export type LimitOptions = RawSettings & {
   readonly key?: unknown;
   readonly ip?: unknown;
+  readonly storedKey?: unknown;
   readonly max?: unknown;
   readonly cost?: unknown;
   readonly limits?: unknown;
@@ -51,6 +52,7 @@ interface Variant {
   readonly fieldCount: number;
   readonly hasKey: boolean;
   readonly hasIp: boolean;
+  readonly hasStoredKey: boolean;
   readonly hasMax: boolean;
   readonly hasCost: boolean;
   readonly hasLimits: boolean;
@@ -77,6 +79,7 @@ export class RuleName {
         variant.fieldCount === fieldCount &&
         variant.hasKey === 'key' in options &&
         variant.hasIp === 'ip' in options &&
+        variant.hasStoredKey === 'storedKey' in options &&
         variant.hasMax === (options.max !== undefined) &&
         variant.hasCost === 'cost' in options &&
         variant.hasLimits === 'limits' in options &&
@@ -91,6 +94,7 @@ export class RuleName {
       fieldCount,
       hasKey: 'key' in options,
       hasIp: 'ip' in options,
+      hasStoredKey: 'storedKey' in options,
       hasMax: options.max !== undefined,
       hasCost: 'cost' in options,
       hasLimits: 'limits' in options,
@@ -158,7 +162,7 @@ function traitsOf(options: LimitOptions, settings: Settings, base: Rule | undefi
     weighted: 'cost' in options || (base?.traits.weighted ?? false),
     provisional: settings.count !== 'all',
     undeclared: base ? base.traits.undeclared : true,
-    // The counter of a billing period is named by its start, which only the call knows.
+    // Only the call knows the bounds of a billing period.
     dynamic: settings.hasLimits || typeof options.period === 'object',
   };
 }

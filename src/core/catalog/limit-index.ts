@@ -1,25 +1,25 @@
 import { setTimeout } from 'node:timers';
 import { LRUCache } from 'lru-cache';
-import { Budget } from '../model/budget.js';
 import { type Claim, isUnlimited } from '../model/claim.js';
-import { type Quota, Rule } from '../model/rule.js';
-import { parseSettings, type RawSettings } from '../model/settings.js';
+import type { Quota, Rule } from '../model/rule.js';
 import type { Clock } from '../model/store.js';
+import { keptAfterEndMs } from '../model/window.js';
+import { claimsIn, LimitList } from './limit-list.js';
 
 /** A key's index holds this many different lists of limits. The oldest goes first. */
 export const MAX_LISTS_PER_KEY = 16;
 const MAX_NAMES_PER_KEY = 32;
 /** With Redis, a key that this process has forgotten only costs one more write. */
 const KEYS_REMEMBERED = 50_000;
-/** A key with a list of its own takes about as much heap as this many keys that share theirs. */
-const WEIGHT_OF_OWN_LIST = 8;
-const SHARED_LISTS = 1000;
-const SLACK_MS = 10_000;
+/** An entry outlives its counters by this long, for work that is charged when it has ended. */
+const SLACK_MS = 3_600_000;
+const RECORD_SLACK_MS = 10_000;
 /** Another instance may have written other limits since, so even a long entry is renewed. */
-const RENEW_AT_LEAST_EVERY_MS = 300_000;
-const RETRY_MS = 1000;
+const RENEW_EVERY_MS = 300_000;
 const SWEEP_MS = 1000;
 const KEYS_PER_SWEEP = 50_000;
+/** Further entries wait as unwritten, which takes far less memory than a write. */
+const MAX_WRITES = 2000;
 
 /** Keeps each key's index where every instance finds it. Both methods reject if it is out of reach. */
 export interface LimitIndexStore {
@@ -29,97 +29,28 @@ export interface LimitIndexStore {
   read(name: string, key: string): Promise<string[]>;
 }
 
-/** All that is needed to find and read a counter without the call that charged it. */
-interface StoredLimit {
-  readonly id: string;
-  readonly name: string;
-  /** JSON has no Infinity, so it is null. */
-  readonly max: number | null;
-  readonly cost: number;
-  readonly weighted: boolean;
-  readonly settings: RawSettings;
-}
-
-/** The limits of one call. Keys on one plan share this object. */
-interface List {
-  /** Lists with one id name the same counters. */
-  readonly id: string;
-  readonly text: string;
-  /** Holds the serial number of the rule and the `max` for each limit, to tell a like call quickly. */
-  readonly numbers: readonly number[];
-}
-
 interface Entry {
   readonly name: string;
-  list: List;
+  list: LimitList;
   /** Only without a store does the process keep the lists that came before. */
-  earlier: readonly List[] | undefined;
+  earlier: readonly LimitList[] | undefined;
   renewAt: number;
   expiresAt: number;
 }
 
-function storedLimitOf({ budget, max, cost, rule }: Quota): StoredLimit {
-  const { algorithm, shadow, window } = budget;
-  const span = budget.leased ? {} : window.toOptions();
-  const { burst, notifyAt } = rule.settings;
-  const settings = { algorithm, shadow, burst, notifyAt, ...span };
-  return {
-    id: budget.id,
-    name: budget.limitName,
-    max,
-    cost,
-    weighted: rule.traits.weighted,
-    settings,
-  };
-}
-
-function claimsIn(text: string, name: string, key: string, rule: Rule | undefined): Claim[] {
-  return (JSON.parse(text) as StoredLimit[]).map((stored) => {
-    const whenRedisFails = rule?.settings.whenRedisFails;
-    const settings = parseSettings({ ...stored.settings, whenRedisFails });
-    const limit = { name: stored.name, storedAs: '', isNamed: true };
-    const budget = new Budget(name, settings, { id: stored.id, limit });
-    const traits = { max: undefined, weighted: stored.weighted, provisional: false, dynamic: true };
-    const cost = rule?.traits.cost === undefined ? 1 : stored.cost;
-    return { key, quota: new Rule(budget, settings, traits).quota(stored.max ?? Infinity, cost) };
-  });
-}
-
-function numbersOf(quotas: readonly Quota[]): number[] {
-  return quotas.flatMap(({ rule, max }) => [rule.serial, max]);
-}
-
-function isSameList(
-  { numbers }: List,
-  claims: readonly Claim[],
-  from: number,
-  to: number,
-): boolean {
-  if (numbers.length !== 2 * (to - from)) return false;
-  for (let i = from, at = 0; i < to; i++, at += 2) {
-    const { rule, max } = claims[i]!.quota;
-    if (numbers[at] !== rule.serial || numbers[at + 1] !== max) return false;
-  }
-  return true;
-}
-
 /** Tells how long a counter can outlive a charge, or the period that the charge falls in. */
-function lifeOf({ budget, max, capacity, blockMs }: Quota): number {
-  if (budget.window.isCalendar) return blockMs;
-  return Math.ceil(budget.window.ms * (capacity > max ? capacity / max : 1)) + blockMs;
+function lifeOf({ budget: { window }, max, capacity, blockMs }: Quota): number {
+  if (window.isCalendar) return (window.given ? keptAfterEndMs(window.ms) : window.ms) + blockMs;
+  return Math.ceil(window.ms * (capacity > max ? capacity / max : 1)) + blockMs;
 }
 
-/** An entry lasts as long as its counters, and is renewed before a charge could outlast it. */
-function scheduleOf(quotas: readonly Quota[], now: number): { expiresAt: number; renewAt: number } {
-  const freshUntil = (quota: Quota): number => {
+/** Gives the time until which an entry must last, if it is not renewed before `renewAt`. */
+function expiryOf(quotas: readonly Quota[], renewAt: number): number {
+  const ends = quotas.map((quota) => {
     const { window } = quota.budget;
-    return window.isCalendar ? window.periodAt(now).end : now + Math.ceil(lifeOf(quota) / 4);
-  };
-  const expiresAt = Math.max(...quotas.map((each) => freshUntil(each) + lifeOf(each))) + SLACK_MS;
-  const renewals = quotas.map((each) =>
-    each.budget.window.isCalendar ? freshUntil(each) : expiresAt - lifeOf(each),
-  );
-  return { expiresAt, renewAt: Math.min(now + RENEW_AT_LEAST_EVERY_MS, ...renewals) };
+    return (window.isCalendar ? window.periodAt(renewAt).end : renewAt) + lifeOf(quota);
+  });
+  return Math.max(...ends) + SLACK_MS;
 }
 
 /**
@@ -128,7 +59,9 @@ function scheduleOf(quotas: readonly Quota[], now: number): { expiresAt: number;
  */
 export class LimitIndex {
   private readonly entries: LRUCache<string, Entry[]>;
-  private readonly lists = new LRUCache<string, List>({ max: SHARED_LISTS });
+  /** The entries that the store does not have yet, each with its key. */
+  private readonly unwritten = new LRUCache<Entry, string>({ maxSize: KEYS_REMEMBERED });
+  private isRewriting = false;
   private readonly writes = new Set<Promise<void>>();
   private sweepIsDue = false;
 
@@ -153,16 +86,22 @@ export class LimitIndex {
         to++;
       }
       const entry = this.entryOf(name, key);
-      if (entry && isSameList(entry.list, claims, from, to) && this.clock() < entry.renewAt)
-        continue;
+      if (entry?.list.isOf(claims, from, to) && this.clock() < entry.renewAt) continue;
       this.update(name, key, entry, claims.slice(from, to));
     }
   }
 
   /** Records one counter for `forMs`, so that an instance which does not know its rule finds it. */
   async record(claim: Claim, forMs: number): Promise<void> {
-    const { id, text } = this.listOf([claim.quota]);
-    await this.store?.write(claim.quota.budget.name, claim.key, id, text, forMs + SLACK_MS);
+    const { quota, key } = claim;
+    const list = LimitList.of([quota]);
+    await this.store?.write(
+      quota.budget.name,
+      key,
+      list.id,
+      list.serialize(),
+      forMs + RECORD_SLACK_MS,
+    );
   }
 
   /** Gives the key's lists of claims, the newest first. It rejects if the store is out of reach. */
@@ -170,19 +109,34 @@ export class LimitIndex {
     if (!this.store) return this.readLocal(name, key, rule);
     await this.flush();
     const lists = (await this.store.read(name, key)).map((text) => claimsIn(text, name, key, rule));
-    return [...lists, ...this.readLocal(name, key, rule)];
+    const local = this.readLocal(name, key, rule);
+    const entry = this.entryOf(name, key);
+    return entry && this.unwritten.has(entry) ? [...local, ...lists] : [...lists, ...local];
   }
 
   /** Gives the lists that this process remembers, the newest first. */
   readLocal(name: string, key: string, rule: Rule | undefined): Claim[][] {
     const entry = this.entryOf(name, key);
     const lists = entry ? [entry.list, ...(entry.earlier ?? [])] : [];
-    return lists.map(({ text }) => claimsIn(text, name, key, rule));
+    return lists.map((list) => claimsIn(list.serialize(), name, key, rule));
   }
 
   /** Resolves when every write so far is stored or has failed. */
   async flush(): Promise<void> {
     await Promise.all(this.writes);
+  }
+
+  /** Writes the entries that an outage or a burst has kept from the store, until one fails. */
+  async rewrite(): Promise<void> {
+    if (this.isRewriting) return;
+    this.isRewriting = true;
+    // One write shows whether the store is back.
+    for (let count = 1; this.unwritten.size > 0; count = MAX_WRITES / 2) {
+      const due = this.unwritten.rentries().take(count).toArray() as [Entry, string][];
+      await Promise.all(due.map(([entry, key]) => this.write(entry, key)));
+      if (due.some(([entry]) => this.unwritten.has(entry))) break;
+    }
+    this.isRewriting = false;
   }
 
   private entryOf(name: string, key: string): Entry | undefined {
@@ -193,36 +147,44 @@ export class LimitIndex {
   }
 
   private update(name: string, key: string, known: Entry | undefined, claims: Claim[]): void {
-    // An unlimited call makes no round trip, unless it ends a limited plan of this key.
-    const unlimited = claims.every(isUnlimited);
-    if (unlimited && !known) return;
     const quotas = claims.map(({ quota }) => quota);
-    const [now, isNewList] = [this.clock(), !this.lists.has(numbersOf(quotas).join())];
-    const list = this.listOf(quotas);
-    const entry = known ?? this.add(name, key, list, isNewList);
+    const [now, list] = [this.clock(), LimitList.of(quotas)];
+    const entry = known ?? this.add(name, key, list);
     this.entries.get(key);
     const previous = entry.list;
+    const isSame = previous.equals(list);
     entry.list = list;
-    if (previous.text === list.text && now < entry.renewAt) return;
-    const { expiresAt, renewAt } = scheduleOf(quotas, now);
-    entry.renewAt = unlimited ? Infinity : renewAt;
-    entry.expiresAt = Math.max(entry.expiresAt, expiresAt);
+    if (isSame && now < entry.renewAt) return;
+    entry.renewAt = now + RENEW_EVERY_MS;
+    entry.expiresAt = Math.max(entry.expiresAt, expiryOf(quotas, entry.renewAt));
     if (this.store) {
-      const write = this.store
-        .write(name, key, list.id, list.text, expiresAt - now)
-        .catch(() => void (entry.renewAt = this.clock() + RETRY_MS))
-        .finally(() => this.writes.delete(write));
-      this.writes.add(write);
+      // An unlimited call makes no round trip, unless it ends a limited plan of this key.
+      if (isSame && claims.every(isUnlimited)) return;
+      if (this.writes.size < MAX_WRITES) void this.write(entry, key);
+      else this.unwritten.set(entry, key, { size: 1 });
     } else if (previous.id !== list.id) {
       const earlier = [previous, ...(entry.earlier ?? [])].filter(({ id }) => id !== list.id);
       entry.earlier = earlier.slice(0, MAX_LISTS_PER_KEY - 1);
     }
   }
 
-  private add(name: string, key: string, list: List, isNewList: boolean): Entry {
+  private write(entry: Entry, key: string): Promise<void> {
+    const { name, list, expiresAt } = entry;
+    const forMs = Math.max(1, expiresAt - this.clock());
+    const write = this.store!.write(name, key, list.id, list.serialize(), forMs)
+      .then(
+        () => void this.unwritten.delete(entry),
+        () => void this.unwritten.set(entry, key, { size: 1 }),
+      )
+      .finally(() => this.writes.delete(write));
+    this.writes.add(write);
+    return write;
+  }
+
+  private add(name: string, key: string, list: LimitList): Entry {
     const entry = { name, list, earlier: undefined, renewAt: 0, expiresAt: 0 };
     const entries = [entry, ...(this.entries.get(key) ?? [])].slice(0, MAX_NAMES_PER_KEY);
-    this.entries.set(key, entries, { size: this.store && isNewList ? WEIGHT_OF_OWN_LIST : 1 });
+    this.entries.set(key, entries, { size: 1 });
     this.sweepSoon();
     return entry;
   }
@@ -234,7 +196,7 @@ export class LimitIndex {
     setTimeout(LimitIndex.sweep, SWEEP_MS, new WeakRef(this)).unref();
   }
 
-  /** Frees the least recently used keys, for as long as they have expired. */
+  /** Frees the least recently used keys, for as long as they have expired, and repeats failed writes. */
   private static readonly sweep = (reference: WeakRef<LimitIndex>): void => {
     const index = reference.deref();
     if (index === undefined) return;
@@ -244,18 +206,8 @@ export class LimitIndex {
       if (!oldest?.every(({ expiresAt }) => expiresAt <= now)) break;
       index.entries.pop();
     }
+    void index.rewrite();
     index.sweepIsDue = false;
     if (index.entries.size > 0) index.sweepSoon();
   };
-
-  private listOf(quotas: readonly Quota[]): List {
-    const numbers = numbersOf(quotas);
-    let list = this.lists.get(numbers.join());
-    if (list === undefined) {
-      const id = quotas.map(({ budget }) => budget.id).join(' ');
-      list = { id, text: JSON.stringify(quotas.map(storedLimitOf)), numbers };
-      this.lists.set(numbers.join(), list);
-    }
-    return list;
-  }
 }

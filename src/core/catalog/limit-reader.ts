@@ -2,12 +2,19 @@ import { type AddressKeys, UNKNOWN_ADDRESS } from '../input/address.js';
 import { BadInputError, quote, RateLimitConfigError, within } from '../input/errors.js';
 import { parseMax, readCost, toMax } from '../input/parse.js';
 import type { Claim } from '../model/claim.js';
-import { buildKey, encodeKey, EVERYONE } from '../model/key.js';
+import { buildKey, encodeKey, EVERYONE, looksStored, parseStoredKey } from '../model/key.js';
 import type { Rule } from '../model/rule.js';
 import { type Catalog, isComplete, type LimitOptions, type RuleName } from './catalog.js';
 import { claimsOfLimits } from './plan-limits.js';
 
 const SINGLE_VALUE: ReadonlySet<number> = new Set([1]);
+
+function storedKeyOf(name: string, { storedKey, key, ip }: LimitOptions): string {
+  return within(`Rate limit "${name}"`, () => {
+    if (key === undefined && ip === undefined) return parseStoredKey(storedKey);
+    throw new RateLimitConfigError('storedKey takes the place of key and ip. Remove them.');
+  });
+}
 
 /** Reads the arguments of the limiter's methods, where keys are values and never expressions. */
 export class LimitReader {
@@ -60,6 +67,16 @@ export class LimitReader {
     return { rule, key: this.keyOf(named, rule, options) };
   }
 
+  /** Throws if the call's `key` may come from an event, since as a value it would name nobody. */
+  refuseStoredForm(options: LimitOptions): void {
+    const { name, folds } = this.catalog.nameOf(options).first.budget;
+    if (!looksStored(options.key, folds)) return;
+    throw new BadInputError(
+      `The key for rate limit "${name}" looks like one from an event. If it is, pass it as ` +
+        'storedKey. If it is the value itself, pass it in a list: key: [value].',
+    );
+  }
+
   /** Gives the stored key, as the decorators of this rule's name would have made it. */
   key(rule: Rule, options: LimitOptions): string {
     return this.keyOf(this.catalog.find(rule.budget.name), rule, options);
@@ -67,6 +84,7 @@ export class LimitReader {
 
   private keyOf({ keys }: RuleName, rule: Rule, options: LimitOptions): string {
     const { name, folds } = rule.budget;
+    if ('storedKey' in options) return storedKeyOf(name, options);
     if (keys.lacksNormalize) {
       throw new RateLimitConfigError(
         `Rate limit "${name}" is declared with normalize in another process, so its keys would ` +

@@ -2,10 +2,10 @@ import { LRUCache } from 'lru-cache';
 import { quote, RateLimitConfigError, within } from '../input/errors.js';
 import {
   optionMeantBy,
+  parseCost,
   parseMax,
-  parseUnits,
+  toCost,
   toMax,
-  toUnits,
   unknownOptionError,
 } from '../input/parse.js';
 import { Budget, describeShape } from '../model/budget.js';
@@ -256,7 +256,7 @@ export function claimsOfLimits(
     const limitMax = toMax(row.max ?? max) ?? refuse(rows, i, () => parseMax(row.max));
     const limitCost =
       limit.costKind !== 'none'
-        ? (toUnits(row.cost, 1) ?? refuse(rows, i, () => parseUnits('cost', row.cost, 1)))
+        ? (toCost(row.cost, 1) ?? refuse(rows, i, () => parseCost('cost', row.cost, 1)))
         : ownCost;
     claims.push(new ResolvedLimit(limit.rule.quota(limitMax, limitCost), key));
   }

@@ -7,6 +7,8 @@ export const MAX_UNITS = 1e12;
 const MAX_WORD_LENGTH = 100;
 /** A NUMERIC column of a database arrives as text such as `'100.00'`. */
 const WHOLE_NUMBER = /^\d{1,20}(?:\.0+)?$/;
+const DECIMAL = /^\d*\.\d+$/;
+const COST_RANGES = [`from 0 to ${MAX_UNITS}`, `above 0 and up to ${MAX_UNITS}`];
 
 function wordOf(value: unknown): string {
   return typeof value === 'string' && value.length <= MAX_WORD_LENGTH ? value.trim() : '';
@@ -18,6 +20,14 @@ export function toUnits(value: unknown, least: number): number | undefined {
   if (typeof value === 'number') units = value;
   else if (typeof value === 'bigint' || WHOLE_NUMBER.test(wordOf(value))) units = Number(value);
   return units >= least && units <= MAX_UNITS && Number.isInteger(units) ? units : undefined;
+}
+
+/** Works like `toUnits`, but rounds a fraction up. */
+export function toCost(value: unknown, least: number): number | undefined {
+  const cost = DECIMAL.test(wordOf(value)) ? Number(value) : value;
+  if (typeof cost !== 'number' || Number.isInteger(cost)) return toUnits(cost, least);
+  // Binary fractions make 1.1 * 100 a little more than 110, which must not be billed as 111.
+  return cost > 0 ? toUnits(Math.ceil(Number(cost.toPrecision(15))), least) : undefined;
 }
 
 /** Reads a `max`, which is a whole number or `Infinity`. Gives undefined for anything else. */
@@ -36,10 +46,19 @@ export function parseMax(value: unknown): number {
 }
 
 /** Reads the cost that came with a call, which may be a stranger's input. */
-export function readCost(value: unknown, least: number): number {
-  const cost = toUnits(value, least);
+export function readCost(value: unknown, least: 0 | 1): number {
+  const cost = toCost(value, least);
   if (cost !== undefined) return cost;
-  throw new BadInputError(`The cost of this call must be a whole number of at least ${least}.`);
+  throw new BadInputError(`The cost of this call must be a number ${COST_RANGES[least]}.`);
+}
+
+/** Reads a cost that the app has given. */
+export function parseCost(option: string, value: unknown, least: 0 | 1): number {
+  const cost = toCost(value, least);
+  if (cost !== undefined) return cost;
+  throw new RateLimitConfigError(
+    `${option} is ${quote(value)}. Give a number ${COST_RANGES[least]}.`,
+  );
 }
 
 export function parseUnits(option: string, value: unknown, least: number): number {

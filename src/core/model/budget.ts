@@ -10,7 +10,10 @@ const COUNTER_KINDS = {
   concurrency: 's',
 } as const;
 
-export type CounterKind = (typeof COUNTER_KINDS)[Algorithm];
+/** A period that a billing system gives has a counter of its own kind. */
+const BILLING_PERIOD = 'p';
+
+export type CounterKind = (typeof COUNTER_KINDS)[Algorithm] | typeof BILLING_PERIOD;
 
 type Shape = Pick<Settings, 'algorithm' | 'window' | 'shadow'> & { readonly hasLimits?: boolean };
 
@@ -72,16 +75,21 @@ export class Budget {
     this.isNamed = limit?.isNamed ?? settings.name !== undefined;
     this.qualifiedName = limit && qualifiedNameOf(name, limit.name);
     this.shadow = settings.shadow;
-    this.kind = COUNTER_KINDS[this.algorithm];
+    this.kind = this.window.given ? BILLING_PERIOD : COUNTER_KINDS[this.algorithm];
     this.folds = folds;
     const ruleId = anonymous ? (this.shadow ? '*shadow' : '*') : escapeText(name);
     const limitId = limit?.storedAs ? `,${escapeText(limit.storedAs)}` : '';
     this.id = id ?? `${ruleId}${limitId}:${this.leased ? 'c' : this.kind + this.window.id}`;
   }
 
+  /** Gives this budget under another calendar of the same kind, which has the same counters. */
+  withWindow(window: Window): Budget {
+    return Object.assign(Object.create(Budget.prototype) as Budget, this, { window });
+  }
+
   /** Gives a budget of the same shape, never a shadow, whose counters lie beside this one's. */
-  companion(suffix: string): Budget {
+  companion(suffix: string, window = this.window): Budget {
     const id = `${this.id}:${suffix}`;
-    return new Budget(this.name, { ...this.settings, shadow: false }, { id });
+    return new Budget(this.name, { ...this.settings, window, shadow: false }, { id });
   }
 }

@@ -42,7 +42,6 @@ function instantOf(local: number, zone: Zone): number {
 /** Hours, days, weeks, months or years in a time zone, counted from an anchor if there is one. */
 export class CalendarWindow implements Window {
   readonly isCalendar = true;
-  readonly isExplicit = false;
   readonly id: string;
   readonly label: string;
   readonly ms: number;
@@ -110,30 +109,44 @@ export class CalendarWindow implements Window {
   }
 }
 
-/**
- * One period as a billing system gives it. Before and after it, periods of its length follow each
- * other, so that a late renewal never leaves a key without a limit.
- */
-export class BillingWindow implements Window {
-  readonly isCalendar = true;
-  readonly isExplicit = true;
-  readonly label = 'period';
-  readonly id: string;
-  readonly ms: number;
+/** A calendar whose periods are all as long as this one. */
+export class RepeatedPeriod implements Window {
+  constructor(protected readonly period: Period) {}
 
-  constructor(private readonly given: Period) {
-    this.id = `p${given.start}`;
-    this.ms = given.end - given.start;
+  get isCalendar(): boolean {
+    return true;
+  }
+
+  get id(): string {
+    return '';
+  }
+
+  get label(): string {
+    return 'period';
+  }
+
+  get ms(): number {
+    return this.period.end - this.period.start;
   }
 
   periodAt(now: number): Period {
-    const { given, ms } = this;
-    const start = given.start + Math.floor((now - given.start) / ms) * ms;
-    return start === given.start ? given : { start, end: start + ms };
+    const { period, ms } = this;
+    const start = period.start + Math.floor((now - period.start) / ms) * ms;
+    return start === period.start ? period : { start, end: start + ms };
   }
 
   toOptions(): object {
-    return { period: { start: new Date(this.given.start), end: new Date(this.given.end) } };
+    return { period: { start: new Date(this.period.start), end: new Date(this.period.end) } };
+  }
+}
+
+/**
+ * One period as a billing system gives it. It repeats before and after, so that a late renewal
+ * never leaves a key without a limit.
+ */
+export class BillingWindow extends RepeatedPeriod {
+  get given(): Period {
+    return this.period;
   }
 }
 

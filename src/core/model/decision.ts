@@ -42,14 +42,20 @@ export interface Decision extends Verdict {
   /** What each rule said, in the order given. */
   readonly limits: readonly LimitStatus[];
   /**
-   * Ends the call: frees its slots and, if `cost` is given, corrects the charge up or down.
+   * Ends the call: frees its slots and, if `cost` is given, corrects the charge to it, rounded up.
    * The correction applies to the rules that were given a `cost`, or to all if none was.
    * Only the first `settle` or `refund` of a decision has an effect.
    */
   settle(cost?: number): Promise<void>;
   /** Gives the charge back, as if the call had not happened. */
   refund(): Promise<void>;
-  /** Calls `settle()`, so that `await using` frees the slots at the end of a block. */
+  /**
+   * Keeps the call going after its method has returned, for work that the method only started. Its
+   * slots and charges stay open until `settle` or `refund`.
+   */
+  keep(): void;
+
+  /** Calls `settle()` unless the decision is kept, so that `await using` frees the slots. */
   [Symbol.asyncDispose](): Promise<void>;
 }
 

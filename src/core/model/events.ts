@@ -1,6 +1,8 @@
 import type { Decision, LimitStatus } from './decision.js';
 import { quote } from '../input/errors.js';
 
+export type LossCause = 'shutdown' | 'overflow' | 'no-reply' | 'no-limits' | 'data-gone';
+
 /** What `onEvent` is told. Keys are in stored form: escaped, and hashed if long or secret. */
 export type RateLimitEvent =
   | {
@@ -18,7 +20,7 @@ export type RateLimitEvent =
   | { readonly type: 'store-up'; readonly shard: string; readonly downMs: number }
   /** The number of calls that wait in this process has changed. */
   | { readonly type: 'queue'; readonly depth: number }
-  /** A charge took a key across one of the shares of `notifyAt`. One process gets this event. */
+  /** A key has reached one of the shares of `notifyAt`. One process gets this event. */
   | {
       readonly type: 'threshold';
       /** The rule's name. */
@@ -30,6 +32,17 @@ export type RateLimitEvent =
       readonly threshold: number;
       readonly used: number;
       readonly max: number;
+    }
+  /** Usage that the store does not have, or may not have. */
+  | {
+      readonly type: 'loss';
+      readonly cause: LossCause;
+      /** The number of charges. */
+      readonly count: number;
+      /** The sum of their costs. */
+      readonly units: number;
+      /** The number of refunds and lowered costs. */
+      readonly refunds: number;
     }
   | { readonly type: 'reset'; readonly name: string; readonly key: string }
   | { readonly type: 'block'; readonly name: string; readonly key: string; readonly ms: number }

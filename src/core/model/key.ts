@@ -39,6 +39,10 @@ const HASH_LENGTH = 27;
 /** Such text needs no trimming or escaping, and is neither an email address nor a phone number. */
 const SIMPLE = /^[\w.:/-]+$/;
 const NOT_PLAIN = /[^\w.@+:/-]/g;
+const HASH_OR_ADDRESS = /^(?:#,?[\w-]{27}|ip=(?:unknown|[\d.]{7,15}|[\da-f:]{2,39}\/\d{1,3}))$/;
+const STORED = /^[\w.@+:/%,=#*-]{1,128}$/;
+/** Marks a hash, an address or everyone. None of these has a spelling. */
+const NO_VALUE = /[#=*]/;
 const ESCAPED = /%u([\da-f]{4})|%([\da-f]{2})/g;
 
 /** The result is free of the characters that mean something in a Redis key. */
@@ -128,6 +132,25 @@ export function encodeKey(value: unknown, fold: KeyFold = DEFAULT_FOLD): string 
   return escaped && escaped.length <= MAX_PLAIN_LENGTH ? escaped : `#${hashText(text)}`;
 }
 
+function isStoredPart(text: string, { secret }: KeyFold = DEFAULT_FOLD): boolean {
+  if (text === EVERYONE || HASH_OR_ADDRESS.test(text)) return true;
+  return !secret && text.includes('%') && escapeText(unescapeText(text)) === text;
+}
+
+/** Whether this could be a stored key that stands for another value, as the keys in events do. */
+export function looksStored(value: unknown, folds: readonly KeyFold[]): boolean {
+  const text = typeof value === 'string' ? value.trim() : '';
+  if (!STORED.test(text)) return false;
+  if (isStoredPart(text, folds[0])) return true;
+  return folds.length > 1 && text.split(',').some((part, i) => isStoredPart(part, folds[i]));
+}
+
+/** Checks a key that is given in stored form. */
+export function parseStoredKey(value: unknown): string {
+  if (typeof value === 'string' && STORED.test(value.trim())) return value.trim();
+  throw new RateLimitConfigError(`storedKey is ${quote(value)}. Give a key as an event has it.`);
+}
+
 /** Joins the encoded parts of a list. */
 export function joinKeys(parts: readonly string[]): string {
   const joined = parts.join(',');
@@ -145,4 +168,19 @@ export function buildKey(
 ): string {
   if (values.length === 1) return encodeKey(values[0], folds[0]) ?? addressFor(0);
   return joinKeys(values.map((value, i) => encodeKey(value, folds[i]) ?? addressFor(i)));
+}
+
+/** Gives the stored key that replaces one of release 0.1.0, or undefined if it stays as it is. */
+export function refold(key: string, folds: readonly KeyFold[]): string | undefined {
+  if (key === '' || key.startsWith('#,')) return undefined;
+  try {
+    const parts = key
+      .split(',')
+      .map((part, i) => (NO_VALUE.test(part) ? part : encodeKey(unescapeText(part), folds[i])));
+    const folded = parts.includes(undefined) ? key : joinKeys(parts as string[]);
+    return folded === key ? undefined : folded;
+  } catch {
+    // The rule's `normalize` refuses this spelling, so no call will use it again.
+    return undefined;
+  }
 }

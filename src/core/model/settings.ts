@@ -63,9 +63,12 @@ export interface SharedOptions<Context = any> {
   drop?: boolean;
   /** Count and report through `onEvent`, but never refuse. */
   shadow?: boolean;
-  /** Shares of `max`, such as `[0.8, 1]`. A charge that crosses one sends a `threshold` event. */
+  /** Shares of `max`, such as `[0.8, 1]`. A key that reaches one sends a `threshold` event. */
   notifyAt?: number | readonly number[];
-  /** `false` makes every call ask Redis, however busy its key is. Default: the module's setting. */
+  /**
+   * Whether a busy key's units are taken from Redis ahead of time. By default they are for a
+   * `window` of an hour or less, unless the module turns that off.
+   */
   prefetch?: boolean;
   /**
    * `true` folds the case of any key, and is the default for `$body` and `$query`. Other keys are

@@ -6,11 +6,20 @@ export interface Period {
   readonly end: number;
 }
 
+const THIRTY_DAYS_MS = 30 * 86_400_000;
+
+/** Tells how long after its end a billing period of this length can still be extended or renewed. */
+export function keptAfterEndMs(lengthMs: number): number {
+  return Math.max(lengthMs, THIRTY_DAYS_MS);
+}
+
 /** The time that a limit's `max` applies to: a length, or the periods of a calendar. */
 export interface Window {
   readonly isCalendar: boolean;
-  /** Its periods are given from outside, so a counter adopts a new end of the period it is in. */
-  readonly isExplicit: boolean;
+  /** The one period that a billing system has given. Other windows have none. */
+  readonly given?: Period;
+  /** The instant from which a calendar counts its periods, if it has one. */
+  readonly anchor?: number | undefined;
   /** The part of a counter's name that stands for this window. Equal ids share their counters. */
   readonly id: string;
   /** The window as users write it, such as `'1m'` or `'month'`. */
@@ -26,7 +35,6 @@ export interface Window {
 /** A window of one length. Its periods are aligned to the epoch. */
 export class RollingWindow implements Window {
   readonly isCalendar = false;
-  readonly isExplicit = false;
   readonly id: string;
   readonly label: string;
 

@@ -1,4 +1,4 @@
-import { parseUnits } from '../input/parse.js';
+import { parseCost } from '../input/parse.js';
 import { type Claim, takesSlot } from '../model/claim.js';
 import {
   type Decision,
@@ -9,8 +9,8 @@ import {
 import type { CounterState } from '../model/store.js';
 import { NO_LIMIT, statusOf } from './limit-status.js';
 
-/** Gives the final cost of a claim, or undefined to leave its charge open for a later end. */
-export type FinalCosts = (claim: Claim) => number | undefined;
+/** Gives the cost of a claim that stands at `charged` units, or undefined to leave it open. */
+export type FinalCosts = (claim: Claim, charged: number) => number | undefined;
 
 /** A settler carries out the end of an admitted call. */
 export interface Settler {
@@ -20,6 +20,8 @@ export interface Settler {
     states: readonly CounterState[],
     finalOf: FinalCosts,
   ): Promise<void>;
+  /** Raises the charges of a call that still runs, and leaves them open. It lowers none. */
+  raise(claims: readonly Claim[], states: readonly CounterState[], costOf: FinalCosts): void;
   /** Frees the call's slots and leaves its other charges open. A second call does nothing. */
   freeSlots(states: readonly CounterState[]): Promise<void>;
 }
@@ -45,6 +47,9 @@ export class Reservation implements Decision {
   readonly #states: readonly CounterState[];
   /** The settler is undefined if the call was refused or has ended. */
   #settler: Settler | undefined;
+  /** The decisions that this one combines, if it does. */
+  #parts: readonly Reservation[] | undefined;
+  #isKept = false;
 
   constructor(claims: readonly Claim[], states: readonly CounterState[], settler?: Settler) {
     const limits = new Array<LimitStatus>(claims.length);
@@ -85,10 +90,14 @@ export class Reservation implements Decision {
       all.flatMap((part) => part.#claims),
       all.flatMap((part) => part.#states),
     );
+    combined.#parts = all;
     // The settler is set afterwards, since the slots belong to the parts and may outlive the whole.
     combined.#settler = {
       async end(_claims, _states, finalOf) {
         await Promise.all(all.map((part) => Reservation.end(part, finalOf)));
+      },
+      raise(_claims, _states, costOf) {
+        for (const part of all) Reservation.raise(part, costOf);
       },
       async freeSlots() {
         await Promise.all(all.map((part) => part.#freeSlots()));
@@ -107,6 +116,16 @@ export class Reservation implements Decision {
     return reservation.#states;
   }
 
+  /** Whether only `settle` or `refund` is to end the call. */
+  static isKept(reservation: Reservation): boolean {
+    return reservation.#isKept;
+  }
+
+  /** Raises the charges that are still open to these costs. */
+  static raise(reservation: Reservation, costOf: FinalCosts): void {
+    reservation.#settler?.raise(reservation.#claims, reservation.#states, costOf);
+  }
+
   /** Frees the call's slots and ends its other claims at these costs. Each claim ends only once. */
   static end(reservation: Reservation, finalOf: FinalCosts): Promise<void> {
     const settler = reservation.#settler;
@@ -114,8 +133,8 @@ export class Reservation implements Decision {
     reservation.#settler = undefined;
     if (reservation.#claims.some(takesSlot)) forgotten.unregister(reservation);
     const open: Claim[] = [];
-    const ending = settler.end(reservation.#claims, reservation.#states, (claim) => {
-      const final = finalOf(claim);
+    const ending = settler.end(reservation.#claims, reservation.#states, (claim, charged) => {
+      const final = finalOf(claim, charged);
       if (final === undefined) open.push(claim);
       return final;
     });
@@ -124,21 +143,26 @@ export class Reservation implements Decision {
   }
 
   settle(cost?: number): Promise<void> {
-    return cost === undefined ? Reservation.end(this, reservedCost) : this.#settleAt(cost);
+    return cost === undefined ? Reservation.end(this, asCharged) : this.#settleAt(cost);
   }
 
   refund(): Promise<void> {
     return Reservation.end(this, () => 0);
   }
 
+  keep(): void {
+    this.#isKept = true;
+    for (const part of this.#parts ?? []) part.keep();
+  }
+
   [Symbol.asyncDispose](): Promise<void> {
-    return this.settle();
+    return this.#isKept ? Promise.resolve() : this.settle();
   }
 
   async #settleAt(cost: unknown): Promise<void> {
     let final: number;
     try {
-      final = parseUnits('The cost to settle', cost, 0);
+      final = parseCost('The cost to settle', cost, 0);
     } catch (error) {
       // The work is over whatever it cost. The charges stay open for a valid cost.
       await this.#freeSlots();
@@ -147,8 +171,8 @@ export class Reservation implements Decision {
     const someWeighted = this.#claims.some(
       ({ quota }) => quota.rule.traits.weighted && !quota.budget.leased,
     );
-    await Reservation.end(this, ({ quota }) =>
-      quota.rule.traits.weighted === someWeighted ? final : quota.cost,
+    await Reservation.end(this, ({ quota }, charged) =>
+      quota.rule.traits.weighted === someWeighted ? final : charged,
     );
   }
 
@@ -159,13 +183,17 @@ export class Reservation implements Decision {
 
 /** Makes a settler that ends only the claims that are still open. */
 function limitedTo(open: readonly Claim[], settler: Settler): Settler {
+  const ifOpen =
+    (costOf: FinalCosts): FinalCosts =>
+    (claim, charged) =>
+      open.includes(claim) ? costOf(claim, charged) : undefined;
   return {
-    end: (claims, states, finalOf) =>
-      settler.end(claims, states, (claim) => (open.includes(claim) ? finalOf(claim) : undefined)),
+    end: (claims, states, finalOf) => settler.end(claims, states, ifOpen(finalOf)),
+    raise: (claims, states, costOf) => settler.raise(claims, states, ifOpen(costOf)),
     freeSlots: (states) => settler.freeSlots(states),
   };
 }
 
-function reservedCost({ quota }: Claim): number {
-  return quota.cost;
+function asCharged(_claim: Claim, charged: number): number {
+  return charged;
 }

@@ -8,6 +8,7 @@ import {
   type Store,
 } from '../model/store.js';
 import type { FinalCosts, Settler } from './reservation.js';
+import { RunningCharge } from './running-charge.js';
 import { type FreedListener, Slots } from './slots.js';
 
 /** Follows admitted calls to their end: holds their slots, and corrects or confirms their charges. */
@@ -15,6 +16,8 @@ export class Settlement implements Settler {
   readonly slots: Slots;
   /** Maps a held charge to the timer that will confirm it, or to `true` once the timer has. */
   private readonly confirmations = new WeakMap<CounterState, NodeJS.Timeout | true>();
+  /** Maps the receipt of a charge that was raised while its call ran to that charge. */
+  private readonly running = new WeakMap<CounterState, RunningCharge>();
   private readonly underWay = new Set<Promise<unknown>>();
 
   constructor(
@@ -54,6 +57,18 @@ export class Settlement implements Settler {
     return this.trackAll(claims.map((claim, i) => this.endClaim(claim, states[i]!, finalOf)));
   }
 
+  raise(claims: readonly Claim[], states: readonly CounterState[], costOf: FinalCosts): void {
+    claims.forEach((claim, i) => {
+      const receipt = states[i]!;
+      if (takesSlot(claim) || !wasCharged(claim, receipt)) return;
+      const charge = this.running.get(receipt) ?? new RunningCharge(this.store, claim, receipt);
+      const cost = costOf(claim, charge.units) ?? 0;
+      if (cost <= charge.units) return;
+      this.running.set(receipt, charge);
+      this.track(charge.amend(cost, 0));
+    });
+  }
+
   freeSlots(states: readonly CounterState[]): Promise<void> {
     return this.trackAll(states.map((state) => this.slots.release(state)));
   }
@@ -85,15 +100,17 @@ export class Settlement implements Settler {
   ): MaybePromise<unknown> {
     if (takesSlot(claim)) return this.slots.release(receipt);
     if (!wasCharged(claim, receipt)) return;
-    const final = finalOf(claim);
+    const { quota } = claim;
+    const running = this.running.get(receipt);
+    const charged = running?.units ?? quota.cost;
+    const final = finalOf(claim, charged);
     if (final === undefined) return;
-    const { quota, key } = claim;
     const confirmation = quota.held > 0 ? this.confirmations.get(receipt) : undefined;
     if (confirmation !== true) clearTimeout(confirmation);
-    const open = confirmation === true ? { key, quota: { ...quota, held: 0 } } : claim;
-    if (final === quota.cost && open.quota.held === 0) return;
-    const amended = this.store.apply(open, { verb: 'amend', receipt, final });
-    if (final < quota.cost) this.onFreed(claim, quota.cost - final);
+    const held = confirmation === true ? 0 : quota.held;
+    if (final === charged && held === 0) return;
+    const amended = (running ?? new RunningCharge(this.store, claim, receipt)).amend(final, held);
+    if (final < charged) this.onFreed(claim, charged - final);
     return amended;
   }
 }

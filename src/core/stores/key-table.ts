@@ -2,24 +2,27 @@ import { clearInterval, setInterval } from 'node:timers';
 import { detached } from '../detached.js';
 import type { Budget } from '../model/budget.js';
 import type { Clock } from '../model/store.js';
+import type { Window } from '../model/window.js';
 
 /** How much it matters to remember a key. A full table forgets the lowest first. */
 export const EvictionPriority = {
   expired: 0,
-  idle: 1,
-  active: 2,
-  exhausted: 3,
-  refused: 4,
-  blocked: 5,
+  /** A quota's counter, after the end of its period. */
+  ended: 1,
+  idle: 2,
+  active: 3,
+  exhausted: 4,
+  refused: 5,
+  blocked: 6,
 };
 
 export interface TableEntry {
-  /** Gives an `EvictionPriority`. `windowMs` is that of the entry's budget. */
-  priorityAt(now: number, windowMs: number): number;
+  /** Gives an `EvictionPriority`. `window` is that of any one budget with the entry's id. */
+  priorityAt(now: number, window: Window): number;
 }
 
 interface BudgetEntries<T> {
-  readonly windowMs: number;
+  readonly window: Window;
   readonly byKey: Map<string, T>;
 }
 
@@ -38,11 +41,15 @@ export class KeyTable<T extends TableEntry> {
   private timer: NodeJS.Timeout | undefined;
   private lastFailedEviction = -Infinity;
 
-  /** Entries above `highestEvictable` are kept even if that leaves no room for new ones. */
+  /**
+   * Entries above `highestEvictable` are kept even if that leaves no room for new ones. `onEvicted`
+   * is given each entry that is forgotten before it has expired.
+   */
   constructor(
     readonly maxSize: number,
     private readonly highestEvictable: number,
     private readonly clock: Clock,
+    private readonly onEvicted?: (entry: T) => void,
   ) {}
 
   get(budget: Budget, key: string): T | undefined {
@@ -56,7 +63,7 @@ export class KeyTable<T extends TableEntry> {
     if (Math.abs(now - this.lastFailedEviction) < SWEEP_INTERVAL_MS) return false;
     const target = this.maxSize - count - Math.floor(this.maxSize * EVICTED_SHARE);
     this.evict(EvictionPriority.expired, 0, now);
-    for (let priority = EvictionPriority.idle; priority <= this.highestEvictable; priority++) {
+    for (let priority = EvictionPriority.ended; priority <= this.highestEvictable; priority++) {
       this.evict(priority, target, now);
     }
     if (this.size > target) this.lastFailedEviction = now;
@@ -67,7 +74,7 @@ export class KeyTable<T extends TableEntry> {
   add(budget: Budget, key: string, entry: T): void {
     let entries = this.budgets.get(budget.id);
     if (!entries) {
-      entries = { windowMs: budget.window.ms, byKey: new Map() };
+      entries = { window: budget.window, byKey: new Map() };
       this.budgets.set(budget.id, entries);
     }
     // The copy keeps a key that was cut from a request from holding all of that request's text.
@@ -93,12 +100,13 @@ export class KeyTable<T extends TableEntry> {
   }
 
   private evict(priority: number, targetSize: number, now: number): void {
-    for (const [id, { byKey, windowMs }] of this.budgets) {
+    for (const [id, { byKey, window }] of this.budgets) {
       for (const [key, entry] of byKey) {
         if (this.size <= targetSize) return;
-        if (entry.priorityAt(now, windowMs) > priority) continue;
+        if (entry.priorityAt(now, window) > priority) continue;
         byKey.delete(key);
         this.size--;
+        if (priority > EvictionPriority.expired) this.onEvicted?.(entry);
       }
       if (byKey.size === 0) this.budgets.delete(id);
     }
@@ -115,7 +123,7 @@ export class KeyTable<T extends TableEntry> {
     let [now, seen] = [this.clock(), 0];
     for (const [id, entries] of this.budgets) {
       for (const [key, entry] of entries.byKey) {
-        if (entry.priorityAt(now, entries.windowMs) === EvictionPriority.expired) {
+        if (entry.priorityAt(now, entries.window) === EvictionPriority.expired) {
           entries.byKey.delete(key);
           this.size--;
         }

@@ -1,5 +1,6 @@
 import type { Overrides } from '../catalog/overrides.js';
 import type { Reporter } from '../model/events.js';
+import type { Losses } from '../model/losses.js';
 import type { RemoteStore } from '../model/remote-store.js';
 import type { FailureMode } from '../model/settings.js';
 import type { Clock, LocalStore, Store } from '../model/store.js';
@@ -20,11 +21,12 @@ export interface StackOptions {
   readonly prefetch: boolean;
   readonly overrides: Overrides;
   readonly reporter: Reporter;
+  readonly losses: Losses;
 }
 
 /** The store of an app that counts in memory. */
 export function memoryStack(memory: LocalStore, options: StackOptions): Store {
-  const notifier = new ThresholdNotifier(memory, options.reporter);
+  const notifier = new ThresholdNotifier(memory, options.reporter, options.clock);
   return new ManualBlocks(new UnlimitedFilter(notifier), options.overrides);
 }
 
@@ -38,6 +40,6 @@ export function redisStack(redis: RemoteStore, memory: LocalStore, options: Stac
   const crossShard = new CrossShardStore(fallback, (claim) => redis.partitionOf(claim));
   const refusalCache = new RefusalCache(crossShard, options);
   const prefetch = new PrefetchStore(refusalCache, options);
-  const notifier = new ThresholdNotifier(prefetch, options.reporter);
+  const notifier = new ThresholdNotifier(prefetch, options.reporter, options.clock);
   return new ManualBlocks(new UnlimitedFilter(notifier), options.overrides);
 }

@@ -1,7 +1,7 @@
 import { claimsOfLimits } from '../../core/catalog/plan-limits.js';
 import { ResolvedLimit } from '../../core/catalog/resolved-limit.js';
 import { BadInputError, messageOf, RateLimitConfigError, within } from '../../core/input/errors.js';
-import { parseMax, parseUnits, readCost, toUnits } from '../../core/input/parse.js';
+import { parseMax, parseCost, readCost, toCost } from '../../core/input/parse.js';
 import { takesSlot } from '../../core/model/claim.js';
 import type { Reporter } from '../../core/model/events.js';
 import { buildKey, EVERYONE } from '../../core/model/key.js';
@@ -109,7 +109,7 @@ export class ClaimReader {
     const found = rules.map(async (bound) => {
       const values = await this.readWhatExists(bound, call, () => true);
       // A cost that a function cannot tell without the guard counts as 1.
-      if (!bound.parsed.sources[COST]!.part) values[COST] = toUnits(values[COST], 1) ?? 1;
+      if (!bound.parsed.sources[COST]!.part) values[COST] = toCost(values[COST], 1) ?? 1;
       return this.resolveWhatExists(bound, values, call);
     });
     return (await Promise.all(found)).flat();
@@ -194,7 +194,7 @@ export class ClaimReader {
     const key = this.keyOf(bound, values, call, true);
     // A bad cost is the client's mistake, unless it comes from the app's own data.
     const cost = bound.parsed.sources[COST]!.token
-      ? parseUnits('cost', values[COST], 1)
+      ? parseCost('cost', values[COST], 1)
       : readCost(values[COST], 1);
     return limitsOf(bound, values, key, cost);
   }

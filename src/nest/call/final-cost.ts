@@ -1,49 +1,59 @@
 import { messageOf } from '../../core/input/errors.js';
-import { parseUnits } from '../../core/input/parse.js';
+import { parseCost } from '../../core/input/parse.js';
 
 /** Asks one rule's `finalCost` about a call's result or each of its chunks, and keeps the last cost. */
 export class FinalCost {
-  /** The cost is undefined while no chunk has given one. */
+  /** The cost, rounded up. It is undefined while no chunk has given one. */
   cost: number | undefined;
   /**
    * The message of the function's first error, which matters only if no chunk gives a cost. The
    * error itself would keep a dropped stream from being collected, through its stack trace.
    */
   failure: string | undefined;
-  /** The answers of an async function that have yet to come. */
-  readonly pending = new Set<Promise<void>>();
-  private chunks = 0;
-  /** The number of the chunk that gave `cost`, since async answers may come out of order. */
-  private costChunk = 0;
+  /** It is set until an async function has answered for every chunk so far. */
+  pending: Promise<void> | undefined;
+  /** The last cost as it was given, so that a sum of fractions is rounded only once. */
+  private soFar = 0;
 
-  constructor(private readonly read: (result: unknown) => unknown) {}
+  constructor(
+    private readonly read: (result: unknown, soFar: number) => unknown,
+    private readonly onCost: () => void,
+  ) {}
 
   noteChunk(chunk: unknown): void {
-    this.ask(chunk, ++this.chunks, (error) => (this.failure ??= messageOf(error)));
+    this.inTurn(() => this.ask(chunk, (error) => (this.failure ??= messageOf(error))));
   }
 
-  /** Asks about the stream itself, as for a file that knows its length. Any chunk's cost wins. */
+  /** Asks about the stream itself, as for a file that knows its length, if no chunk gave a cost. */
   noteStream(stream: object): void {
-    if (this.cost === undefined) this.ask(stream, 0, () => {});
+    this.inTurn(() => (this.cost === undefined ? this.ask(stream, () => {}) : undefined));
   }
 
-  private ask(value: unknown, number: number, fail: (error: unknown) => void): void {
+  /** Each question needs the answer to the one before it. */
+  private inTurn(question: () => Promise<void> | undefined): void {
+    const answer = this.pending ? this.pending.then(question) : question();
+    const pending = answer?.then(() => {
+      if (this.pending === pending) this.pending = undefined;
+    });
+    this.pending = pending;
+  }
+
+  private ask(value: unknown, fail: (error: unknown) => void): Promise<void> | undefined {
     try {
-      const cost = this.read(value);
-      if (typeof cost !== 'object' || cost === null) return this.take(cost, number);
-      const answer = Promise.resolve(cost)
-        .then((resolved) => this.take(resolved, number))
-        .catch(fail)
-        .finally(() => this.pending.delete(answer));
-      this.pending.add(answer);
+      const cost = this.read(value, this.soFar);
+      if (typeof cost !== 'object' || cost === null) return void this.take(cost);
+      return Promise.resolve(cost)
+        .then((resolved) => this.take(resolved))
+        .catch(fail);
     } catch (error) {
-      fail(error);
+      return void fail(error);
     }
   }
 
-  private take(cost: unknown, number: number): void {
-    if (cost === undefined || cost === null || number < this.costChunk) return;
-    this.cost = parseUnits('its result', cost, 0);
-    this.costChunk = number;
+  private take(cost: unknown): void {
+    if (cost === undefined || cost === null) return;
+    this.cost = parseCost('its result', cost, 0);
+    this.soFar = Number(cost);
+    this.onCost();
   }
 }

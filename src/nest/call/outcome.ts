@@ -1,4 +1,6 @@
+import { clearTimeout, setTimeout } from 'node:timers';
 import { HttpStatus } from '@nestjs/common';
+import { detached } from '../../core/detached.js';
 import { messageOf } from '../../core/input/errors.js';
 import type { Claim } from '../../core/model/claim.js';
 import type { Reporter } from '../../core/model/events.js';
@@ -11,6 +13,9 @@ import { statusOfError } from './status.js';
 
 /** The ways in which a call can end. Of several that apply, the highest counts. */
 export const Ending = { succeeded: 0, failed: 1, refusedLater: 2, abandoned: 3 };
+
+/** A stream's rising cost must reach the counter within a second. */
+const RAISE_AFTER_MS = 400;
 
 /** What an outcome needs from its app. */
 export interface OutcomeServices {
@@ -27,6 +32,8 @@ export interface OutcomeServices {
 export class Outcome {
   /** The call has been settled at least once, so the slots that it held then are gone. */
   hasSettled = false;
+  /** The method has thrown, so it left nobody to settle a decision that it wanted to keep. */
+  methodThrew = false;
   private ending = Ending.succeeded;
   /** The status that an HTTP response was sent with. */
   private sentStatus: number | undefined;
@@ -37,6 +44,7 @@ export class Outcome {
   /** The stream that the method returned. The reference is weak, so a dropped stream is noticed. */
   private stream: WeakRef<object> | undefined;
   private holds = 0;
+  private raiseTimer: NodeJS.Timeout | undefined;
   private hasHungUp = false;
   private readonly hangUpListeners: (() => void)[] = [];
   private readonly reservations: Reservation[] = [];
@@ -51,7 +59,8 @@ export class Outcome {
     private readonly onSettled?: () => void,
   ) {
     for (const { rule, parsed } of rules) {
-      if (parsed.finalCost) this.finalCosts.set(rule, new FinalCost(parsed.finalCost));
+      if (!parsed.finalCost) continue;
+      this.finalCosts.set(rule, new FinalCost(parsed.finalCost, () => this.raiseSoon()));
     }
   }
 
@@ -109,6 +118,7 @@ export class Outcome {
   /** Forgets the error of an attempt, for an interceptor that retries. */
   noteAttempt(): void {
     this.error = undefined;
+    this.methodThrew = false;
     this.status = HttpStatus.OK;
   }
 
@@ -140,7 +150,7 @@ export class Outcome {
     const pending: Promise<void>[] = [];
     for (const finalCost of this.finalCosts.values()) {
       if (stream) finalCost.noteStream(stream);
-      pending.push(...finalCost.pending);
+      if (finalCost.pending) pending.push(finalCost.pending);
     }
     for (const { rule } of this.rules) {
       const answer = this.askCount(rule, this.result ?? stream);
@@ -156,16 +166,34 @@ export class Outcome {
       if (cost === undefined && failure !== undefined) this.warn(rule, 'finalCost', failure);
     }
     for (const reservation of reservations) {
+      if (Reservation.isKept(reservation) && !this.methodThrew) continue;
       void Reservation.end(reservation, (claim) => this.finalCostOf(claim));
     }
+    this.raise();
+  }
+
+  private raiseSoon(): void {
+    this.raiseTimer ??= detached(() => setTimeout(() => this.raise(), RAISE_AFTER_MS).unref());
+  }
+
+  /** Brings the charges that are still open up to the cost so far. */
+  private raise(): void {
+    if (this.raiseTimer === undefined) return;
+    clearTimeout(this.raiseTimer);
+    this.raiseTimer = undefined;
+    for (const each of this.reservations) Reservation.raise(each, (claim) => this.costOf(claim));
+  }
+
+  /** Gives what `finalCost` has said so far, if it corrects this claim. */
+  private costOf(claim: Claim): number | undefined {
+    const isCorrected = claim.quota.rule.traits.weighted;
+    return isCorrected ? this.finalCosts.get(this.ruleOf(claim))?.cost : undefined;
   }
 
   /** A charge that needs no change stays open, so that the handler can still `settle` it. */
   private finalCostOf(claim: Claim): number | undefined {
     const { quota } = claim;
-    const rule = this.ruleOf(claim);
-    const corrected = quota.rule.traits.weighted ? this.finalCosts.get(rule)?.cost : undefined;
-    const final = this.keepsCharge(rule) ? corrected : 0;
+    const final = this.keepsCharge(this.ruleOf(claim)) ? this.costOf(claim) : 0;
     return final ?? (quota.held > 0 ? quota.cost : undefined);
   }
 

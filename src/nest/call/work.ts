@@ -43,6 +43,7 @@ export async function followWork(
     return followResult(call, outcome, await work());
   } catch (error) {
     outcome.noteError(error);
+    outcome.methodThrew = true;
     throw error;
   } finally {
     release();

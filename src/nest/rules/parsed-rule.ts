@@ -1,7 +1,7 @@
 import type { Declaration } from '../../core/catalog/catalog.js';
 import { claimsOfLimits, LIMIT_SETTING_NAMES } from '../../core/catalog/plan-limits.js';
 import { quote, RateLimitConfigError, within } from '../../core/input/errors.js';
-import { checkOptionNames, parseFunction, parseMax, parseUnits } from '../../core/input/parse.js';
+import { checkOptionNames, parseFunction, parseMax, parseCost } from '../../core/input/parse.js';
 import { describeShape } from '../../core/model/budget.js';
 import type { KeyFold } from '../../core/model/key.js';
 import type { Quota, Rule } from '../../core/model/rule.js';
@@ -122,7 +122,7 @@ export class ParsedRule {
     this.max = leavesMax
       ? undefined
       : (parseNumberSource(options.max, site) ?? parseMax(options.max));
-    this.cost = parseNumberSource(options.cost, site) ?? parseUnits('cost', options.cost ?? 1, 1);
+    this.cost = parseNumberSource(options.cost, site) ?? parseCost('cost', options.cost ?? 1, 1);
     this.skip = parseSkipSource(options.skip, site);
     this.finalCost = parseFunction('finalCost', options.finalCost);
     const { match } = options;

@@ -32,10 +32,13 @@ export interface SourceOptions {
    * - a list of these: their combination
    */
   key?: KeySource | readonly KeySource[];
-  /** The whole units that a call spends, or a source of them as for `key`. Default 1. */
+  /** The units that a call spends, rounded up, or a source of them as for `key`. Default 1. */
   cost?: NumberSource;
-  /** Corrects the charge from the method's result, up or down. `undefined` keeps it. */
-  finalCost?: (result: any) => Eventually<number | undefined>;
+  /**
+   * Corrects the charge from the method's result, or from each chunk of its stream. `soFar` is what
+   * it last returned for this call, at first 0. `undefined` changes nothing.
+   */
+  finalCost?: (result: any, soFar: number) => Eventually<number | undefined>;
   /** Leaves a call out of this rule when it returns `true`. */
   skip?: Reader<boolean | undefined>;
   /** On a global rule: the routes that it covers. Default: all routes and root resolvers. */

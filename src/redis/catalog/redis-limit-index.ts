@@ -17,8 +17,12 @@ export class RedisLimitIndex implements LimitIndexStore {
   }
 
   async read(name: string, key: string): Promise<string[]> {
-    const values = [...(await readHash(this.context, this.indexOf(name, key))).values()];
-    return values
+    const index = await readHash(this.context, this.indexOf(name, key)).catch((error: unknown) => {
+      // A process that only charges by name has no other call by which to notice a dead connection.
+      this.context.noteFailure(key, error);
+      throw error;
+    });
+    return [...index.values()]
       .sort((a, b) => parseInt(b, 10) - parseInt(a, 10))
       .map((value) => value.slice(value.indexOf(' ') + 1));
   }

@@ -25,8 +25,9 @@ function encodeClaim(quota: Quota, sameAs: number, clock: ServerClock): string {
   const amounts = `${Math.min(capacity, MAX_UNITS)} ${need} ${held} ${blockMs}`;
   const claim = `${basics} ${amounts} ${Number(budget.shadow)} ${Number(onGrid)} ${sameAs}`;
   if (!window.isCalendar) return claim;
+  if (window.given) return `${claim} ${window.given.start} ${window.given.end}`;
   const { start, end } = window.periodAt(clock.now());
-  return `${claim} ${start} ${end} ${Number(window.isExplicit)}`;
+  return `${claim} ${start} ${end} ${window.periodAt(end).end}`;
 }
 
 function sameAsOf(claims: readonly Claim[], index: number): number {

@@ -10,6 +10,7 @@ const ALGORITHM_FILES = {
   s: 'sliding-window',
   t: 'token-bucket',
   f: 'fixed-window',
+  p: 'billing-period',
 } as const satisfies Record<CounterKind, string>;
 
 const scripts = { decide: new Map<string, Script>(), change: new Map<string, Script>() };

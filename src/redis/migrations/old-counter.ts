@@ -1,8 +1,9 @@
 import { Budget } from '../../core/model/budget.js';
 import type { Claim } from '../../core/model/claim.js';
-import { encodeKey, joinKeys, type KeyFold, unescapeText } from '../../core/model/key.js';
+import { type KeyFold, refold, unescapeText } from '../../core/model/key.js';
 import { Rule } from '../../core/model/rule.js';
 import { type Algorithm, parseSettings } from '../../core/model/settings.js';
+import type { Change } from '../../core/model/store.js';
 
 /** Matches what follows the opening brace in the name of a counter of release 0.1.0. */
 const COUNTER_NAME = /^([^}]+)\}:(([^,]+):(?:([stf])(\d+)|c))$/;
@@ -11,18 +12,19 @@ const ALGORITHMS: Record<string, Algorithm> = {
   t: 'token-bucket',
   f: 'fixed-window',
 };
-/** Marks a hash, an address or everyone. None of these has a spelling. */
-const NO_VALUE = /[#=*]/;
 
 /** A counter whose key is spelt in another way now. */
 export interface OldCounter {
   readonly redisKey: string;
+  readonly oldKey: string;
   readonly rule: Rule;
   readonly newKey: string;
 }
 
 /** What was read from an old counter. See lua/catalog/take-old-counter.lua. */
 export interface OldState {
+  /** The time until the counter expires. */
+  readonly lifeMs: number;
   readonly max: number;
   readonly blockedUntil: number;
   readonly entries: readonly { readonly time: number; readonly amount: number }[];
@@ -30,22 +32,7 @@ export interface OldState {
 
 export interface Charge {
   readonly claim: Claim;
-  readonly ageMs: number;
-}
-
-/** Gives the stored key that replaces an old one, or undefined if it stays as it is. */
-export function refold(key: string, folds: readonly KeyFold[]): string | undefined {
-  if (key === '' || key.startsWith('#,')) return undefined;
-  try {
-    const parts = key
-      .split(',')
-      .map((part, i) => (NO_VALUE.test(part) ? part : encodeKey(unescapeText(part), folds[i])));
-    const folded = parts.includes(undefined) ? key : joinKeys(parts as string[]);
-    return folded === key ? undefined : folded;
-  } catch {
-    // The rule's `normalize` refuses this spelling, so no call will use it again.
-    return undefined;
-  }
+  readonly change: Extract<Change, { verb: 'charge' }>;
 }
 
 /** Gives undefined unless the Redis key is a counter whose key folds. */
@@ -64,16 +51,17 @@ export function oldCounterOf(
     kind ? { algorithm: ALGORITHMS[kind], window: `${windowMs}ms` } : { algorithm: 'concurrency' },
   );
   const traits = { max: undefined, weighted: false, provisional: false };
-  return { redisKey, newKey, rule: new Rule(new Budget(name, settings, { id }), settings, traits) };
+  const rule = new Rule(new Budget(name, settings, { id }), settings, traits);
+  return { redisKey, oldKey: key, newKey, rule };
 }
 
 export function parseOldState(reply: readonly string[]): OldState | undefined {
-  const [max, blockedUntil, ...pairs] = reply.map(Number);
+  const [lifeMs, max, blockedUntil, ...pairs] = reply.map(Number);
   if (max === undefined) return undefined;
   const entries = [];
   for (let i = 0; i < pairs.length; i += 2)
     entries.push({ time: pairs[i]!, amount: pairs[i + 1]! });
-  return { max: Math.max(1, max), blockedUntil: blockedUntil!, entries };
+  return { lifeMs: lifeMs!, max: Math.max(1, max), blockedUntil: blockedUntil!, entries };
 }
 
 /** Gives the charges that put what an old counter still holds at `now` on its new key. */
@@ -81,13 +69,11 @@ export function chargesOf({ rule, newKey }: OldCounter, state: OldState, now: nu
   const { kind, window } = rule.budget;
   return state.entries.flatMap(({ time, amount }) => {
     const age = Math.max(0, now - time);
-    const units = {
-      s: age < window.ms ? amount : 0,
-      t: Math.ceil((amount - age * state.max) / window.ms),
-      f: now < time ? amount : 0,
-    }[kind];
+    let units = now < time ? amount : 0;
+    if (kind === 's') units = age < window.ms ? amount : 0;
+    if (kind === 't') units = Math.ceil((amount - age * state.max) / window.ms);
     if (units <= 0) return [];
     const claim = { key: newKey, quota: rule.quota(state.max, units) };
-    return [{ claim, ageMs: kind === 's' ? age : 0 }];
+    return [{ claim, change: { verb: 'charge', ageMs: kind === 's' ? age : 0 } }];
   });
 }

@@ -138,11 +138,11 @@ describe('limits that come with a call', () => {
     expect((await call(limits)).allowed).toBe(false);
   });
 
-  it('are forgotten once their counters have expired', async () => {
+  it('are forgotten an hour after their counters have expired', async () => {
     const { call, limiter, clock } = await start();
     await call(minute);
     expect((await limiter.peek(target)).max).toBe(2);
-    clock.advance(120_000);
+    clock.advance(4_000_000);
     await until(async () => (await limiter.peek(target)).max === Infinity);
   });
 

@@ -45,6 +45,39 @@ onEveryStore((store) => {
     expect(shares()).toEqual([0.8, 0.8, 0.8, 0.8]);
   });
 
+  it.each([{}, { period: undefined, window: '1d' }])(
+    'reports a limit that is exhausted with units left: %j',
+    async (window) => {
+      const { limiter, sent } = await start(store());
+      const limit = { ...quota, ...window, max: 100, notifyAt: [1], cost: 7 };
+      await limiter.consume({ ...limit, cost: 101 });
+      for (let call = 0; call < 14; call++) await limiter.consume(limit);
+      expect(sent).toEqual([]);
+      await times(5, () => limiter.consume(limit));
+      await limiter.consume({ ...limit, cost: 2 });
+      expect(sent).toMatchObject([{ threshold: 1, used: 98, max: 100 }]);
+    },
+  );
+
+  it.each([
+    [10, [0.8]],
+    [5, [0.8, 1]],
+    [0, [0.8, 1]],
+  ])('reports the marks that a downgrade to %d leaves a key above', async (max, marks) => {
+    const { limiter, shares } = await start(store());
+    await limiter.charge({ ...quota, max: 100 }, 8);
+    await limiter.consume({ ...quota, max });
+    await limiter.consume({ ...quota, max, cost: 0 });
+    expect(shares()).toEqual(marks);
+  });
+
+  it('takes no refusal for exhaustion that only running calls cause', async () => {
+    const { limiter, sent } = await start(store());
+    const limit = { ...quota, notifyAt: [1], cost: 6, count: 'successes' };
+    const decisions = await times(2, () => limiter.consume(limit));
+    expect([decisions[1].allowed, sent]).toEqual([false, []]);
+  });
+
   it('keeps a block by hand on a key that is unlimited', async () => {
     const { limiter } = await start(store());
     const unlimited = { name: 'top', key: 'acme', max: Infinity, window: '1m' };

@@ -154,7 +154,7 @@ onBothStores((store) => {
     [{ limits: stored }, { ...once, wait: '1s', block: '1h' }, /wait .* block/],
     [{ limits: stored }, Array(21).fill(once), /at most 20/],
     [{ ...once, max: stored }, NaN, /max is NaN/],
-    [{ ...once, cost: stored }, 0.5, /cost is 0.5/],
+    [{ ...once, cost: stored }, -0.5, /cost is -0.5/],
     [{ ...once, key: stored }, { id: 1 }, /bad key/],
   ])(
     'answers bad data with a 500 that names the rule and the field (%#)',

@@ -106,7 +106,7 @@ describeWithRedis('processes that share a Redis', () => {
       expect((await one.peek(earlier)).used).toBe(0);
     });
 
-    it('writes its index once for like calls, and lets it expire after the counters', async () => {
+    it('writes its index once for like calls, and lets it expire an hour after the counters', async () => {
       const { limiter } = await boot(policies);
       const call = { ...target, limits: [{ max: 100, window: '1m' }] };
       await redis.admin.config('RESETSTAT');
@@ -115,8 +115,8 @@ describeWithRedis('processes that share a Redis', () => {
       await limiter.flush();
       expect(await redis.admin.info('commandstats')).toContain('cmdstat_hset:calls=1,');
       const lifeMs = await redis.admin.pttl(`${prefix}:v1:{org}:plan:limits`);
-      expect(lifeMs).toBeGreaterThan(60_000);
-      expect(lifeMs).toBeLessThan(90_000);
+      expect(lifeMs).toBeGreaterThan(3_660_000);
+      expect(lifeMs).toBeLessThan(4_000_000);
     });
   });
 });

@@ -23,7 +23,7 @@ export function claimOf(
   { max, cost = 1, ...rest }: Partial<Quota>,
 ): Claim {
   const window = typeof length === 'number' ? new RollingWindow(length) : length;
-  const budget = { id: `${kind}${window.id}`, kind, window, shadow: false, leased: false };
+  const budget = { id: `test:${kind}${window.id}`, kind, window, shadow: false, leased: false };
   const defaults = { capacity: max, need: cost, held: 0, blockMs: 0, onGrid: false };
   return { key, quota: { budget, max, cost, ...defaults, ...rest } as Quota };
 }

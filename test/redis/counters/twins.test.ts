@@ -1,6 +1,6 @@
 // Holds the Lua and the memory store to each other on long logs, and both to the bound on lateness.
 import * as fc from 'fast-check';
-import { parseCalendar } from '../../../src/core/model/calendar.js';
+import { parseCalendar, RepeatedPeriod } from '../../../src/core/model/calendar.js';
 import type { Claim } from '../../../src/core/model/claim.js';
 import type { Change, CounterState } from '../../../src/core/model/store.js';
 import { MemoryStore } from '../../../src/memory/memory-store.js';
@@ -77,11 +77,12 @@ describeWithRedis('the two stores', () => {
     ['a bucket', 't', WINDOW_MS, 2],
     ['a fixed window', 'f', WINDOW_MS, 2],
     [
-      'a calendar',
-      'f',
+      'a billing period',
+      'p',
       parseCalendar({ start: new Date(0), end: new Date(7000) }, 'UTC', undefined),
       2,
     ],
+    ['a calendar', 'f', new RepeatedPeriod({ start: 0, end: 7000 }), 2],
   ] as const)(
     'agree on every verb of %s',
     async (_, kind, window, runs) => {

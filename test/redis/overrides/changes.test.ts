@@ -81,7 +81,7 @@ describeWithRedis('on Redis', () => {
     await overrideStore.writeBlock('search', 'a', 300);
     await overrideStore.write('search', 'a', 3, 300);
     const revision = await redis.admin.hget(hash, 'revision');
-    await until(async () => (await redis.admin.keys('*')).length === 2);
+    await until(async () => (await redis.admin.keys('*overrides*')).length === 2);
     expect(await redis.admin.hgetall(hash)).toEqual({ revision, ' search': '9 0' });
   });
 
@@ -120,6 +120,6 @@ describeWithRedis('on Redis', () => {
 
   it('lifting a block that is not there writes nothing', async () => {
     await (await open()).overrideStore.writeBlock('search', 'a', null);
-    expect(await redis.admin.keys('*')).toEqual([]);
+    expect(await redis.admin.keys('*overrides*')).toEqual([]);
   });
 });

@@ -1,6 +1,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Overrides } from '../../catalog/overrides.js';
 import { type Claim, takesSlot } from '../../model/claim.js';
+import { type Losses, Tally } from '../../model/losses.js';
 import { NoAnswer, type RemoteAnswer, type RemoteStore } from '../../model/remote-store.js';
 import type { FailureMode } from '../../model/settings.js';
 import {
@@ -24,6 +25,7 @@ export interface FallbackOptions {
   readonly maxMemoryKeys: number;
   readonly clock: Clock;
   readonly overrides: Overrides;
+  readonly losses: Losses;
   /** This listener is told of each change that reaches Redis after its caller was answered. */
   readonly onDelivery: DeliveryListener;
   /** A server may show that it has shards only by turning a decision down. This then takes over. */
@@ -54,23 +56,24 @@ export class FallbackStore implements Store {
     private readonly local: LocalStore,
     private readonly options: FallbackOptions,
   ) {
-    const { clock, overrides, maxMemoryKeys: maxKeys } = options;
+    const { clock, overrides, losses, maxMemoryKeys: maxKeys } = options;
     const onDelivery: DeliveryListener = (claim, change, state) => {
       this.observe(claim, state);
       options.onDelivery(claim, change, state);
     };
     const lastSeen = (this.lastSeen = new LastSeen(clock));
-    const outbox = (this.outbox = new Outbox(remote, clock, onDelivery));
+    const outbox = (this.outbox = new Outbox(remote, clock, losses, onDelivery));
     const journal = (this.journal = new Journal({
       remote,
       local,
       lastSeen,
       outbox,
+      losses,
       clock,
       maxKeys,
     }));
     this.answers = new LocalAnswers(local, journal, overrides, options.whenRedisFails);
-    this.writeBack = new WriteBack({ remote, journal, outbox, clock, onDelivery });
+    this.writeBack = new WriteBack({ remote, journal, outbox, losses, clock, onDelivery });
   }
 
   decide(claims: readonly Claim[]): MaybePromise<readonly CounterState[]> {
@@ -116,13 +119,17 @@ export class FallbackStore implements Store {
 
   async close(): Promise<void> {
     await this.flush();
+    this.journal.close();
+    this.options.losses.close();
     await this.remote.close();
     await this.local.close();
     this.lastSeen.clear();
-    this.journal.clear();
   }
 
   private observe(claim: Claim, state: CounterState): void {
+    if (state.chargeId !== NO_CHARGE && !takesSlot(claim)) {
+      this.options.losses.noteStored(claim.quota.cost);
+    }
     this.lastSeen.observe(claim, state);
     if (!this.writeBack.isDue) return;
     this.journal.release(claim);
@@ -144,7 +151,8 @@ export class FallbackStore implements Store {
     const debt = this.journal.noteCharge(claim);
     if (outcome !== 'not-run')
       return { ...state, delivery: this.writeBack.adopt(claim, index, outcome) };
-    debt?.add(claim.quota.cost, claim.quota.held);
+    if (debt) debt.add(claim.quota);
+    else this.options.losses.add(new Tally(1, claim.quota.cost), 'overflow');
     return { ...state, debt };
   }
 
@@ -196,10 +204,9 @@ export class FallbackStore implements Store {
     change: Amendment,
   ): MaybePromise<CounterState | undefined> {
     const { debt, delivery = debt?.delivery }: LocalReceipt = change.receipt;
-    const { cost, held } = claim.quota;
     const state = this.journal.has(claim) ? this.answers.inMemory(claim, change) : undefined;
     if (debt && !delivery) {
-      debt.add(change.final - cost, -held);
+      debt.amend(claim.quota, change.final);
       return state;
     }
     void this.writeBack.amend(claim, delivery, change.final);

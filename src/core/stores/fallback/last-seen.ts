@@ -1,4 +1,5 @@
 import { type Claim, withCost } from '../../model/claim.js';
+import type { Quota } from '../../model/rule.js';
 import {
   type Clock,
   type CounterState,
@@ -34,6 +35,16 @@ class Entry implements TableEntry {
   }
 }
 
+/** Gives the units that a local counter must start with to answer as Redis did. */
+function usedOf({ budget, capacity, max, need }: Quota, state: CounterState): number {
+  // Slots are freed at any moment, so their count says nothing about a later time.
+  if (budget.leased) return 0;
+  const used = capacity - state.remaining;
+  if (budget.kind !== 't' || used <= capacity || state.waitMs === 0) return used;
+  // After a downgrade, the bucket in Redis still refills faster than a local one would.
+  return Math.min(used, capacity - need + Math.ceil((state.waitMs * max) / budget.window.ms));
+}
+
 /** Remembers the counters that Redis showed blocked or at least half spent, for the next outage. */
 export class LastSeen {
   private readonly entries: KeyTable<Entry>;
@@ -48,8 +59,7 @@ export class LastSeen {
 
   observe(claim: Claim, state: CounterState): void {
     const { budget, capacity, max } = claim.quota;
-    // Slots are freed at any moment, so their count says nothing about a later time.
-    const used = budget.leased ? 0 : capacity - state.remaining;
+    const used = usedOf(claim.quota, state);
     if ((used === 0 || 2 * used < capacity) && state.blockedMs === 0) {
       if (this.entries.size > 0) this.entries.delete(budget, claim.key);
       return;
@@ -79,7 +89,7 @@ export class LastSeen {
     const entry = this.entries.get(quota.budget, key);
     if (!entry) return undefined;
     const now = this.clock();
-    const { kind, window } = quota.budget;
+    const { kind, algorithm, window } = quota.budget;
     const seed = new Seed(entry.generation, entry.storeTime);
     const charge = (cost: number, held: number, spentAt: number): void =>
       seed.charge(local, withCost({ quota, key }, cost, held), Math.max(0, now - spentAt));
@@ -89,7 +99,7 @@ export class LastSeen {
       const newer = entry.used - oldest;
       const held = Math.min(entry.held, newer);
       if (oldest) charge(oldest, entry.held - held, entry.resetAt - window.ms);
-      charge(newer, held, kind === 'f' ? now : entry.spentAt);
+      charge(newer, held, algorithm === 'fixed-window' ? now : entry.spentAt);
     }
     if (entry.blockedUntil > now) {
       local.apply({ quota, key }, { verb: 'block', ms: entry.blockedUntil - now });

@@ -1,4 +1,6 @@
-import { type Claim, counterIdOf } from '../../model/claim.js';
+import { type Claim, counterIdOf, takesSlot } from '../../model/claim.js';
+import type { LossCause } from '../../model/events.js';
+import { type Losses, Tally } from '../../model/losses.js';
 import { NoAnswer, type RemoteAnswer, type RemoteStore } from '../../model/remote-store.js';
 import type { Change, Clock, CounterState, MaybePromise } from '../../model/store.js';
 
@@ -14,7 +16,8 @@ interface PendingChange {
   readonly claim: Claim;
   readonly change: Change;
   readonly postedAt: number;
-  readonly resolve: (state: CounterState | undefined) => void;
+  /** With a `cause`, the change is lost. */
+  readonly resolve: (state: CounterState | undefined, cause?: LossCause) => void;
 }
 
 /**
@@ -29,14 +32,25 @@ export class Outbox {
   constructor(
     private readonly remote: RemoteStore,
     private readonly clock: Clock,
+    private readonly losses: Losses,
     private readonly onDelivery: DeliveryListener,
   ) {}
 
-  /** `answer` is that of a first attempt, if one was made. */
-  post(claim: Claim, change: Change, answer = this.remote.apply(claim, change)): Delivery {
-    return new Promise((resolve) => {
-      void this.follow({ claim, change, postedAt: this.clock(), resolve }, answer);
-    });
+  /** `answer` is that of a first attempt, if one was made. `tally` is what the change stands for. */
+  post(
+    claim: Claim,
+    change: Change,
+    answer = this.remote.apply(claim, change),
+    tally = tallyOf(claim, change),
+  ): Delivery {
+    const { promise, resolve } = Promise.withResolvers<CounterState | undefined>();
+    const end: PendingChange['resolve'] = (state, cause) => {
+      this.losses.settle(tally, cause);
+      resolve(state);
+    };
+    this.losses.owe(tally);
+    void this.follow({ claim, change, postedAt: this.clock(), resolve: end }, answer);
+    return promise;
   }
 
   has(claim: Claim): boolean {
@@ -78,13 +92,22 @@ export class Outbox {
       this.onDelivery(pending.claim, pending.change, outcome[0]!);
       return pending.resolve(outcome[0]);
     }
-    if (outcome === 'unknown' || this.size >= MAX_CHANGES) return pending.resolve(undefined);
+    if (outcome === 'unknown') return pending.resolve(undefined, 'no-reply');
+    if (this.size >= MAX_CHANGES) return pending.resolve(undefined, 'overflow');
     const id = counterIdOf(pending.claim);
     const changes = this.waiting.get(id) ?? [];
     changes.push(pending);
     this.waiting.set(id, changes);
     this.size++;
   }
+}
+
+/** Gives the usage that a change adds or takes back. Slots and blocks are no usage. */
+function tallyOf(claim: Claim, change: Change): Tally {
+  const { cost } = claim.quota;
+  if (change.verb === 'charge') return new Tally(1, cost);
+  if (change.verb !== 'amend' || takesSlot(claim) || change.final === cost) return new Tally();
+  return change.final > cost ? new Tally(1, change.final - cost) : new Tally(0, 0, 1);
 }
 
 /** The change that has the same effect `ms` later. */

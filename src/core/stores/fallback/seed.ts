@@ -49,7 +49,7 @@ export class Seed {
     const { kind, window } = budget;
     if (receipt.chargeId === NO_CHARGE || receipt.generation !== this.generation) return 0;
     if (kind === 's') return receipt.chargeId + window.ms > this.storeTime ? cost : 0;
-    if (kind === 'f') return cost;
+    if (kind !== 't') return cost;
     const refilled = (Math.max(0, this.storeTime - receipt.storeTime) * max) / window.ms;
     return Math.max(0, cost - Math.floor(refilled));
   }

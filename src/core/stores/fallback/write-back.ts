@@ -1,6 +1,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { detached } from '../../detached.js';
 import { type Claim, withCost } from '../../model/claim.js';
+import { type Losses, Tally } from '../../model/losses.js';
 import { type LateOutcome, type RemoteStore } from '../../model/remote-store.js';
 import { type Clock, type CounterState, type MaybePromise, NO_CHARGE } from '../../model/store.js';
 import type { Journal } from './journal.js';
@@ -14,6 +15,7 @@ export interface WriteBackParts {
   readonly remote: RemoteStore;
   readonly journal: Journal;
   readonly outbox: Outbox;
+  readonly losses: Losses;
   readonly clock: Clock;
   readonly onDelivery: DeliveryListener;
 }
@@ -57,9 +59,12 @@ export class WriteBack {
    * is the receipt. If Redis certainly did not charge it, the charge is sent now.
    */
   async adopt(claim: Claim, index: number, pending: MaybePromise<LateOutcome>): Delivery {
-    const { outbox, clock, onDelivery } = this.parts;
+    const { outbox, losses, clock, onDelivery } = this.parts;
     const admittedAt = clock();
+    const tally = new Tally(1, claim.quota.cost);
+    losses.owe(tally);
     const outcome = await pending;
+    losses.settle(tally, outcome === 'unknown' ? 'no-reply' : undefined);
     if (outcome === 'unknown') return undefined;
     const receipt = receiptIn(outcome, index);
     const charge = { verb: 'charge', ageMs: Math.max(0, clock() - admittedAt) } as const;

@@ -72,6 +72,7 @@ export class ShownLimits {
       ...{ allowed, name, max, remaining, used, resetMs, retryAfterMs, reason, limits },
       degraded: limits.some(({ degraded }) => degraded),
       settle: nothingToSettle,
+      keep: () => {},
       refund: nothingToSettle,
       [Symbol.asyncDispose]: nothingToSettle,
     };
