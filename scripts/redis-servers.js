@@ -1,7 +1,6 @@
 // Finds the Redis servers that tests and benchmarks start, and installs those that are missing.
 import { spawnSync } from 'node:child_process';
-import { existsSync } from 'node:fs';
-import { fileURLToPath } from 'node:url';
+import { fromConda } from './conda.js';
 
 /** Each is a conda-forge package, whose program has the same name. */
 const VERSIONS = {
@@ -15,13 +14,8 @@ function succeeds(command, ...args) {
   return spawnSync(command, args, { stdio: 'ignore' }).status === 0;
 }
 
-function fromConda(version) {
-  const folder = fileURLToPath(new URL(`../.servers/${version}`, import.meta.url));
-  const program = `${folder}/bin/${VERSIONS[version].split('=')[0]}`;
-  if (!existsSync(program)) {
-    succeeds('micromamba', 'create', '-y', '-p', folder, '-c', 'conda-forge', VERSIONS[version]);
-  }
-  return existsSync(program) ? program : undefined;
+function install(version) {
+  return fromConda(version, VERSIONS[version]);
 }
 
 function onPath() {
@@ -37,10 +31,10 @@ function fromDebian() {
 
 /** The program that most suites use, or undefined if none can be had. */
 export function findRedisServer() {
-  return onPath() ?? fromConda('redis-7') ?? fromDebian();
+  return onPath() ?? install('redis-7') ?? fromDebian();
 }
 
 /** The program of each supported version; undefined for those that cannot be had. */
 export function findRedisVersions() {
-  return Object.fromEntries(Object.keys(VERSIONS).map((version) => [version, fromConda(version)]));
+  return Object.fromEntries(Object.keys(VERSIONS).map((version) => [version, install(version)]));
 }

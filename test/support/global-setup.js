@@ -1,3 +1,4 @@
+import { fromConda } from '../../scripts/conda.js';
 import { findRedisServer, findRedisVersions } from '../../scripts/redis-servers.js';
 
 export default function globalSetup() {
@@ -11,4 +12,5 @@ export default function globalSetup() {
   }
   process.env.TEST_REDIS_SERVER = server ?? '';
   process.env.TEST_REDIS_VERSIONS = JSON.stringify(versions);
+  process.env.TEST_RABBITMQ_SERVER = fromConda('rabbitmq-4', 'rabbitmq-server=4') ?? '';
 }

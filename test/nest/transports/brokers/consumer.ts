@@ -1,8 +1,8 @@
 // One consumer that every broker's suite serves.
-import { Catch, Controller, Inject, Injectable, UseFilters } from '@nestjs/common';
+import { Catch, Controller, Inject, Injectable, type Type, UseFilters } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { Ctx, EventPattern, MessagePattern, Payload } from '@nestjs/microservices';
-import { RateLimit } from 'nestjs-ratelimit';
+import { RateLimit, RateLimiter, type RateLimitModuleOptions } from 'nestjs-ratelimit';
 import { afterTest, fakeClock, rootModule } from '../../../support/apps.js';
 
 const ONCE = { max: 1, window: '1m' } as const;
@@ -13,10 +13,16 @@ export interface ConsumerSetup {
   /** Becomes the consumer's catch-all filter. */
   filter?(error: any, context: any): unknown;
   hybrid?: boolean;
+  /** These are served in the place of the consumer. */
+  controllers?: Type[];
+  options?: RateLimitModuleOptions;
+  /** Runs before the server listens. */
+  prepare?(limiter: RateLimiter): Promise<unknown>;
 }
 
 /** Each payload is `{ to, id }`, where `to` is the key. */
-export async function startConsumer(server: any, { done, filter, hybrid }: ConsumerSetup = {}) {
+export async function startConsumer(server: any, setup: ConsumerSetup = {}) {
+  const { done, filter, hybrid, controllers, options } = setup;
   const handled: unknown[] = [];
   const handle = (payload, context) => {
     handled.push(payload.id);
@@ -77,7 +83,10 @@ export async function startConsumer(server: any, { done, filter, hybrid }: Consu
     if (event.type === 'decision' && !event.decision.allowed) seen.refusals++;
   };
   const logger = { log() {}, warn() {}, error: (line) => errors.push(String(line)) };
-  const module = rootModule({ clock, onEvent }, { controllers: [Consumer], providers: [Partner] });
+  const module = rootModule(
+    { clock, onEvent, ...options },
+    { controllers: controllers ?? [Consumer], providers: [Partner] },
+  );
   const settings = { logger, abortOnError: false };
   const app: any = hybrid
     ? await NestFactory.create(module, settings)
@@ -85,13 +94,15 @@ export async function startConsumer(server: any, { done, filter, hybrid }: Consu
   let closing: Promise<void>;
   const close = () => (closing ??= app.close());
   afterTest(close);
+  const limiter: RateLimiter = app.get(RateLimiter);
+  await setup.prepare?.(limiter);
   if (hybrid) await app.connectMicroservice(server).listen();
   await (hybrid ? app.init() : app.listen());
 
   /** Sums the counts in the error log. */
   const lost = () =>
     errors.reduce((sum, line) => sum + Number(/^(\d+) events? \w+ lost/.exec(line)?.[1] ?? 0), 0);
-  return { handled, clock, seen, errors, lost, close };
+  return { limiter, handled, clock, seen, errors, lost, close };
 }
 
 export const range = (count: number) => Array.from({ length: count }, (_, i) => i);

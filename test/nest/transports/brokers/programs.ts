@@ -4,14 +4,20 @@ import { once } from 'node:events';
 import { existsSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { connect } from 'node:net';
 import { tmpdir } from 'node:os';
-import { delimiter, join } from 'node:path';
+import { delimiter, dirname, join } from 'node:path';
 import { freePort, HOST, until } from '../../../support/redis.js';
 
-// Debian's /usr/sbin/rabbitmq-server runs the machine's own node, so the plain script comes first.
-const FOLDERS = ['/usr/lib/rabbitmq/bin', ...process.env.PATH.split(delimiter), '/usr/sbin'];
+const RABBITMQ = process.env.TEST_RABBITMQ_SERVER;
+const PATH = [...(RABBITMQ ? [dirname(RABBITMQ)] : []), process.env.PATH, '/usr/sbin'].join(
+  delimiter,
+);
 
 function find(program: string) {
-  return FOLDERS.map((folder) => join(folder, program)).find(existsSync);
+  // One on the PATH may be older than 4, or start the machine's own node.
+  if (program === 'rabbitmq-server') return RABBITMQ;
+  return PATH.split(delimiter)
+    .map((folder) => join(folder, program))
+    .find(existsSync);
 }
 
 /** `describe`, unless this machine lacks the program. In CI the suite then fails. */
@@ -19,10 +25,14 @@ export function describeWith(program: string) {
   return find(program) || process.env.CI === 'true' ? describe : describe.skip;
 }
 
-function run(program: string, args: string[], env = {}) {
+function run(program: string, args: string[], env = {}, stderr: 'ignore' | 'pipe' = 'ignore') {
   const path = find(program);
   if (!path) throw new Error(`${program} is not installed.`);
-  return spawn(path, args, { env: { ...process.env, ...env }, stdio: 'ignore', detached: true });
+  return spawn(path, args, {
+    env: { ...process.env, PATH, ...env },
+    stdio: ['ignore', 'ignore', stderr],
+    detached: true,
+  });
 }
 
 /** Ends a program together with the processes that it has started. */
@@ -53,6 +63,22 @@ export function useNats() {
   return nats;
 }
 
+/** librdkafka's mock cluster for the enclosing suite. It lives in a kcat that reads an idle topic. */
+export function useKafka() {
+  const kafka = { brokers: [] as string[] };
+  let kcat: ChildProcess;
+  beforeAll(async () => {
+    // The mock cluster replaces the address that -b gives.
+    const args = ['-C', '-t', 'idle', '-b', `${HOST}:1`, '-X', 'test.mock.num.brokers=1'];
+    kcat = run('kcat', args, {}, 'pipe');
+    let log = '';
+    kcat.stderr.on('data', (chunk) => (log += chunk));
+    kafka.brokers.push(await until(() => /replaced with (\S+)\n/.exec(log)?.[1]));
+  });
+  afterAll(() => stop(kcat));
+  return kafka;
+}
+
 /** One RabbitMQ node for the enclosing suite, with an Erlang port mapper of its own. */
 export function useRabbitMq() {
   const rabbit = { url: '' };
@@ -66,6 +92,8 @@ export function useRabbitMq() {
       join(folder, 'rabbitmq.conf'),
       `listeners.tcp.1 = ${HOST}:${port}\ndistribution.listener.interface = ${HOST}\n`,
     );
+    // By default, RabbitMQ looks for consumers that have timed out only once a minute.
+    writeFileSync(join(folder, 'advanced.config'), '[{rabbit, [{channel_tick_interval, 200}]}].');
     mapper = run('epmd', ['-address', HOST, '-port', `${mapperPort}`]);
     await until(() => listens(mapperPort));
     server = run('rabbitmq-server', [], {
@@ -76,6 +104,7 @@ export function useRabbitMq() {
       RABBITMQ_DIST_PORT: nodePort,
       RABBITMQ_CONF_ENV_FILE: join(folder, 'env.conf'),
       RABBITMQ_CONFIG_FILE: join(folder, 'rabbitmq.conf'),
+      RABBITMQ_ADVANCED_CONFIG_FILE: join(folder, 'advanced.config'),
       RABBITMQ_ENABLED_PLUGINS_FILE: join(folder, 'plugins'),
       RABBITMQ_MNESIA_BASE: folder,
       RABBITMQ_LOG_BASE: folder,
