@@ -71,16 +71,23 @@ function pausePartition(context: KafkaContext, consumer: Consumer, retryAfterMs:
 }
 
 /** kafkajs commits a message whose handler returns, and fetches one whose handler throws again. */
-export function kafkaDelivery(context: KafkaContext): Delivery {
+function createDelivery(context: KafkaContext): Delivery {
   const consumer = context.getConsumer();
   const state = stateOf(consumer ?? context);
+  let heartbeatError: Error | undefined;
   return {
     isAcknowledged: false,
     watch(onRecalled) {
       if (state.closing) onRecalled();
       state.watchers.add(onRecalled);
       // Kafka evicts a silent consumer. A heartbeat fails when the group wants to rebalance.
-      const beat = (): void => void context.getHeartbeat()?.()?.catch(onRecalled);
+      const onError = (error: Error): void => {
+        heartbeatError = error;
+        onRecalled();
+      };
+      const beat = (): void => void context.getHeartbeat()?.()?.catch(onError);
+      // Without this one, a rebalance would take a beat longer for each partition that waits.
+      beat();
       const heartbeats = setInterval(beat, HEARTBEAT_MS).unref();
       return () => {
         clearInterval(heartbeats);
@@ -90,8 +97,17 @@ export function kafkaDelivery(context: KafkaContext): Delivery {
     acknowledge() {},
     discard() {},
     putBack(refusal, retryAfterMs) {
+      // kafkajs rejoins its group only if it gets the heartbeat's own error.
+      if (heartbeatError) throw heartbeatError;
       if (consumer && !state.closing) pausePartition(context, consumer, retryAfterMs);
       throw refusal;
     },
   };
+}
+
+const deliveries = new WeakMap<KafkaContext, Delivery>();
+
+/** The handlers of one message share its context, and so its delivery. */
+export function kafkaDelivery(context: KafkaContext): Delivery {
+  return deliveries.getOrInsertComputed(context, createDelivery);
 }

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { ServerKafka } from '@nestjs/microservices';
 import { EMPTY, throwError } from 'rxjs';
 import { until } from '../../../support/redis.js';
-import { type ConsumerSetup, startConsumer } from './consumer.js';
+import { type ConsumerSetup, range, startConsumer } from './consumer.js';
 
 const Runner = createRequire(import.meta.url)('kafkajs/src/consumer/runner');
 
@@ -140,10 +140,19 @@ describe('Kafka', () => {
     await until(() => group.heartbeats > heartbeats);
     group.rebalancing = true;
     await until(() => group.joins === 2);
-    expect(group.committed).toEqual([1]);
+    expect([group.committed, group.paused.size]).toEqual([[1], 0]);
     clock.advance(60_000);
     await until(() => group.committed[0] === 2);
     expect(handled).toEqual([0, 1]);
+  });
+
+  test('a rebalance does not take longer for each partition that waits', async () => {
+    const logs = range(100).map(() => [event('ann', 0)]);
+    const { group, seen, crashes } = await start('patient', logs);
+    await until(() => seen.depth === 1);
+    group.rebalancing = true;
+    await until(() => group.joins === 2);
+    expect(crashes).toEqual([]);
   });
 
   test.each([false, true])('closing does not sit out a wait (hybrid: %s)', async (hybrid) => {
