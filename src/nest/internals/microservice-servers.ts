@@ -10,12 +10,41 @@ import { chooseHandlers, type HandlerChooser } from './pipeline-hooks.js';
 
 type Microservices = typeof import('@nestjs/microservices');
 
+/** The members of amqp-connection-manager, and of amqplib under it, by which messages are sent. */
+export interface RabbitConnector {
+  connect(options: { timeout: number }): Promise<void>;
+  close(): Promise<void>;
+  readonly connection: { createConfirmChannel(): Promise<ConfirmChannel> };
+}
+
+interface ConfirmChannel extends EventEmitter {
+  sendToQueue(
+    queue: string,
+    content: Buffer,
+    properties: object,
+    confirm: (error: Error | null) => void,
+  ): void;
+}
+
+/** The queue that one of Nest's RabbitMQ servers consumes. */
+export interface RabbitQueue {
+  readonly name: string;
+  /** The arguments in the server's `queueOptions`. */
+  readonly arguments: Readonly<Record<string, unknown>>;
+  /** Gives a message to its handlers, as if it had just arrived. */
+  deliver(message: object, channel: EventEmitter): void;
+  /** Starts one more connection with the server's settings. */
+  connect(): Promise<RabbitConnector>;
+  /** Makes the server await `listener` before it closes. The result removes the listener. */
+  beforeClose(listener: () => Promise<void>): () => void;
+}
+
 /** Learns what the servers of every app in this process do. */
 export interface ServerObserver {
   /** The message with this context is an event: its sender waits for no answer. */
   onEvent(context: object): void;
   /** A message has arrived on a RabbitMQ channel that uses manual acknowledgement. */
-  onManualChannel(channel: EventEmitter): void;
+  onManualChannel(channel: EventEmitter, queue: () => RabbitQueue): void;
   /** The server is about to wait for the running handlers of this Kafka consumer. */
   onConsumerClosing(consumer: object): void;
 }
@@ -25,6 +54,43 @@ interface ServerMembers {
   readonly options?: object;
   readonly consumer?: object | null;
   getOptionsProp(options: object | undefined, name: string, fallback: unknown): unknown;
+}
+
+interface RabbitServer extends ServerMembers {
+  readonly queue: string;
+  readonly queueOptions: { readonly arguments?: Record<string, unknown> };
+  handleMessage(message: object, channel: EventEmitter): Promise<unknown>;
+  handleError(error: unknown): void;
+  createClient(): RabbitConnector | Promise<RabbitConnector>;
+  close(): unknown;
+}
+
+const closeListeners = new WeakMap<RabbitServer, Set<() => Promise<void>>>();
+
+/** A standalone microservice closes its server before it calls any lifecycle hook. */
+function delayClose(server: RabbitServer): Set<() => Promise<void>> {
+  const listeners = new Set<() => Promise<void>>();
+  const close = server.close.bind(server);
+  server.close = async () => {
+    await Promise.all([...listeners].map((listener) => listener()));
+    return close();
+  };
+  return listeners;
+}
+
+function queueOf(server: RabbitServer): RabbitQueue {
+  return {
+    name: server.queue,
+    arguments: server.queueOptions.arguments ?? {},
+    deliver(message, channel) {
+      server.handleMessage(message, channel).catch((error: unknown) => server.handleError(error));
+    },
+    connect: async () => server.createClient(),
+    beforeClose(listener) {
+      const listeners = closeListeners.getOrInsertComputed(server, delayClose).add(listener);
+      return () => listeners.delete(listener);
+    },
+  };
 }
 
 /** Calls `listener` ahead of each call of a server's method. */
@@ -90,17 +156,20 @@ export async function observeServers(observer: ServerObserver): Promise<void> {
     });
   }
 
-  requireMethods('ServerRMQ', ServerRMQ.prototype, 'getOptionsProp');
+  requireMethods('ServerRMQ', ServerRMQ.prototype, 'getOptionsProp', 'createClient', 'handleError');
   before(ServerRMQ, 'handleMessage', (server, [, channel]) => {
     const noAck = server.getOptionsProp(server.options, 'noAck', true);
-    if (!noAck) observer.onManualChannel(channel as EventEmitter);
+    if (!noAck)
+      observer.onManualChannel(channel as EventEmitter, () => queueOf(server as RabbitServer));
   });
   // These fields exist only on instances, so they are checked as each server starts.
   before(ServerKafka, 'listen', (server) => {
     requireInternal('consumer' in server, 'ServerKafka.consumer');
   });
   before(ServerRMQ, 'listen', (server) => {
-    requireInternal('options' in server, 'ServerRMQ.options');
+    for (const field of ['options', 'queue', 'queueOptions']) {
+      requireInternal(field in server, `ServerRMQ.${field}`);
+    }
   });
   before(ServerKafka, 'close', ({ consumer }) => {
     if (consumer) observer.onConsumerClosing(consumer);

@@ -1,10 +1,14 @@
+import type { HandlerRuns } from './handler-runs.js';
+
 /** One message that its broker can still deliver again. */
 export interface Delivery {
   /** Whether the app has acknowledged the message, so that it will not come again. */
   readonly isAcknowledged: boolean;
+  /** The handlers that have had the message. A message that is put back keeps them. */
+  readonly runs: HandlerRuns;
   /**
    * Keeps the message with this consumer while it waits for its turn. `onRecalled` is called if the
-   * broker takes the message back first. The result ends the watch.
+   * message has to go back to the broker first. The result ends the watch.
    */
   watch(onRecalled: () => void): () => void;
   /** Tells the broker that the message is done with. */
@@ -12,8 +16,8 @@ export interface Delivery {
   /** Tells the broker that the message can never be handled. */
   discard(): void;
   /**
-   * Has the broker deliver the message again, after a pause. It throws `refusal` if an error from
-   * the handler is what makes this broker do so.
+   * Has the message delivered again, after a pause. It throws if an error from the handler is what
+   * makes this broker do so.
    */
   putBack(refusal: Error, retryAfterMs: number): void;
 }

@@ -1,4 +1,5 @@
 import { type Delivery, MIN_PAUSE_MS } from './delivery.js';
+import { HandlerRuns } from './handler-runs.js';
 
 /** kafkajs sends a heartbeat only when its own interval has passed, however often it is asked. */
 const HEARTBEAT_MS = 500;
@@ -26,6 +27,8 @@ interface ConsumerState {
   readonly watchers: Set<() => void>;
   /** The last message that was put back on each partition, with the longest pause that it got. */
   readonly pauses: Map<string, { readonly offset: string; readonly capMs: number }>;
+  /** The runs of the message that each partition is to deliver again. */
+  readonly returned: Map<string, { readonly offset: string; readonly runs: HandlerRuns }>;
 }
 
 const consumers = new WeakMap<object, ConsumerState>();
@@ -33,7 +36,7 @@ const consumers = new WeakMap<object, ConsumerState>();
 function stateOf(consumer: object): ConsumerState {
   let state = consumers.get(consumer);
   if (!state) {
-    state = { closing: false, watchers: new Set(), pauses: new Map() };
+    state = { closing: false, watchers: new Set(), pauses: new Map(), returned: new Map() };
     consumers.set(consumer, state);
   }
   return state;
@@ -74,9 +77,16 @@ function pausePartition(context: KafkaContext, consumer: Consumer, retryAfterMs:
 function createDelivery(context: KafkaContext): Delivery {
   const consumer = context.getConsumer();
   const state = stateOf(consumer ?? context);
+  const partition = `${context.getTopic()} ${context.getPartition()}`;
+  const { offset } = context.getMessage();
+  const returned = state.returned.get(partition);
+  // A later replay of the same offset is for all handlers.
+  state.returned.delete(partition);
+  const runs = returned?.offset === offset ? returned.runs : new HandlerRuns();
   let heartbeatError: Error | undefined;
   return {
     isAcknowledged: false,
+    runs,
     watch(onRecalled) {
       if (state.closing) onRecalled();
       state.watchers.add(onRecalled);
@@ -97,6 +107,7 @@ function createDelivery(context: KafkaContext): Delivery {
     acknowledge() {},
     discard() {},
     putBack(refusal, retryAfterMs) {
+      state.returned.set(partition, { offset, runs });
       // kafkajs rejoins its group only if it gets the heartbeat's own error.
       if (heartbeatError) throw heartbeatError;
       if (consumer && !state.closing) pausePartition(context, consumer, retryAfterMs);

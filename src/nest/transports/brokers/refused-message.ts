@@ -38,7 +38,7 @@ export function isEvent(context: ExecutionContext): boolean {
 /** Undefined if this message's transporter never delivers a message twice. */
 export function deliveryOf(context: ExecutionContext): Delivery | undefined {
   const own = context.getArgByIndex<Partial<RabbitContext & KafkaContext> | undefined>(1);
-  if (own?.getChannelRef) return rabbitDelivery(own as RabbitContext);
+  if (own?.getChannelRef) return rabbitDelivery(own as RabbitContext, isEvent(context));
   if (own?.getHeartbeat && own.getPartition) return kafkaDelivery(own as KafkaContext);
   return undefined;
 }

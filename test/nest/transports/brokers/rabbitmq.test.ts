@@ -4,7 +4,7 @@ import { Transport } from '@nestjs/microservices';
 import { connect } from 'amqplib';
 import { EMPTY, firstValueFrom } from 'rxjs';
 import { afterTest } from '../../../support/apps.js';
-import { until } from '../../../support/redis.js';
+import { freePort, HOST, until } from '../../../support/redis.js';
 import { openProxy } from '../clients.js';
 import { refusalBody } from '../kits.js';
 import { type ConsumerSetup, range, startConsumer } from './consumer.js';
@@ -12,24 +12,48 @@ import { describeWith, useRabbitMq } from './programs.js';
 
 const ack = (context) => context?.getChannelRef().ack(context.getMessage());
 
+interface Setup extends ConsumerSetup {
+  arguments?: object;
+  /** The server is told nothing about its queue. */
+  undeclared?: boolean;
+}
+
+/** Any return to this queue dead-letters a message. */
+const QUORUM = { 'x-queue-type': 'quorum', 'x-delivery-limit': 0 };
+const sorted = (ids: unknown[]) => (ids as number[]).toSorted((a, b) => a - b);
+
 describeWith('rabbitmq-server')('RabbitMQ', () => {
   const rabbit = useRabbitMq();
 
-  async function start(noAck: boolean, setup: ConsumerSetup = {}, prefetchCount = 3) {
+  async function start(noAck: boolean, setup: Setup = {}, prefetchCount = 3) {
     const connection = await connect(rabbit.url);
     afterTest(() => connection.close());
     const channel = await connection.createChannel();
     const [queue, deadLetters] = [randomUUID(), randomUUID()];
     await channel.assertQueue(deadLetters);
-    const queueOptions = { deadLetterExchange: '', deadLetterRoutingKey: deadLetters };
-    const options = { urls: [rabbit.url], queue, queueOptions };
+    const queueOptions = {
+      deadLetterExchange: '',
+      deadLetterRoutingKey: deadLetters,
+      arguments: setup.arguments,
+    };
+    await channel.assertQueue(queue, queueOptions);
+    const options = {
+      urls: [rabbit.url],
+      queue,
+      ...(setup.undeclared ? { noAssert: true } : { queueOptions }),
+    };
     const server = { transport: Transport.RMQ, options: { ...options, noAck, prefetchCount } };
-    const consumer = await startConsumer(server, { done: noAck ? undefined : ack, ...setup });
+    const startAnother = (prepare?: Setup['prepare']) =>
+      startConsumer(server, { done: noAck ? undefined : ack, prepare, ...setup });
+    const consumer = await startAnother();
     const emit = (pattern: string, data: object) =>
       channel.sendToQueue(queue, Buffer.from(JSON.stringify({ pattern, data })));
     const countIn = async (name: string) => (await channel.checkQueue(name)).messageCount;
     return {
       ...consumer,
+      channel,
+      queue,
+      startAnother,
       emit,
       emitAll: (pattern: string, count: number) =>
         range(count).forEach((id) => emit(pattern, { to: 'ann', id })),
@@ -112,6 +136,115 @@ describeWith('rabbitmq-server')('RabbitMQ', () => {
       expect(await ask()).toBe('ok');
       expect(await Promise.all(range(10).map(ask))).toEqual(range(10).map(() => refusalBody(60)));
       expect(await closeAndCount()).toEqual({ queued: 0, dead: 0 });
+    });
+  });
+
+  describe('a quorum queue loses no event', () => {
+    type App = Awaited<ReturnType<typeof start>>;
+    const pause = ({ limiter }: Pick<App, 'limiter'>) =>
+      limiter.override({ name: 'brief' }, { max: 0 });
+    const resume = ({ limiter }: Pick<App, 'limiter'>) =>
+      limiter.override({ name: 'brief' }, { max: 100 });
+    /** Has the consumer hand an event back after 2 s. */
+    const SHORT_TIMEOUT = { 'x-consumer-timeout': 4000 };
+
+    test.each([0, 1])('while its rule is paused, with a prefetch of %d', async (prefetch) => {
+      const app = await start(false, { arguments: QUORUM }, prefetch);
+      await pause(app);
+      app.emitAll('brief', 30);
+      await until(() => app.seen.refusals >= (prefetch || 30));
+      await resume(app);
+      await until(() => app.handled.length === 30);
+      expect(await app.closeAndCount()).toEqual({ queued: 0, dead: 0 });
+      expect([prefetch === 1 ? app.handled : sorted(app.handled), app.errors]).toEqual([
+        range(30),
+        [],
+      ]);
+    });
+
+    test('that a wait, a block or a provider refuses', async () => {
+      const app = await start(false, { arguments: QUORUM }, 0);
+      await app.limiter.block({ name: 'brief', key: 'bob' }, '1m');
+      app.emitAll('brief', 2);
+      app.emitAll('relay', 2);
+      app.emit('brief', { to: 'bob', id: 2 });
+      await until(() => app.seen.refusals >= 3);
+      app.clock.advance(60_000);
+      await until(() => app.handled.length === 5);
+      expect(await app.closeAndCount()).toEqual({ queued: 0, dead: 0 });
+    });
+
+    test("while Redis is down under 'deny'", async () => {
+      const redis = `redis://${HOST}:${await freePort()}`;
+      const options = { redis, whenRedisFails: 'deny', clock: undefined } as const;
+      const app = await start(false, { arguments: QUORUM, options });
+      app.emitAll('brief', 3);
+      await until(() => app.seen.refusals >= 6);
+      expect(await app.closeAndCount()).toEqual({ queued: 3, dead: 0 });
+    });
+
+    test('past the consumer timeout, and no other queue gets a duplicate', async () => {
+      const contexts = [];
+      const done = (context) => (contexts.push(context), ack(context));
+      const app = await start(false, { arguments: { ...QUORUM, ...SHORT_TIMEOUT }, done });
+      const { channel } = app;
+      const [exchange, other] = [randomUUID(), randomUUID()];
+      await channel.assertExchange(exchange, 'fanout');
+      await channel.assertQueue(other);
+      for (const queue of [app.queue, other]) await channel.bindQueue(queue, exchange, '');
+      await pause(app);
+      const properties = { messageId: 'm', persistent: true, CC: other, headers: { trace: 't' } };
+      for (const [id, pattern] of ['patient', 'patient', 'brief'].entries()) {
+        const body = JSON.stringify({ pattern, data: { to: 'ann', id } });
+        channel.publish(exchange, '', Buffer.from(body), properties);
+      }
+      await sleep(5000);
+      app.clock.advance(60_000);
+      await resume(app);
+      await until(() => app.handled.length === 3);
+      expect(await app.closeAndCount()).toEqual({ queued: 0, dead: 0 });
+      expect([sorted(app.handled), app.errors]).toEqual([range(3), []]);
+      expect((await channel.checkQueue(other)).messageCount).toBe(3);
+      expect(contexts[2].getMessage().properties).toMatchObject({
+        messageId: 'm',
+        deliveryMode: 2,
+        headers: { trace: 't' },
+      });
+    });
+
+    test.each([false, true])('when the app closes (hybrid: %s)', async (hybrid) => {
+      const app = await start(false, { arguments: QUORUM, hybrid }, 10);
+      await pause(app);
+      app.emitAll('patient', 6);
+      app.emitAll('brief', 10);
+      await until(() => app.seen.depth === 5 && app.seen.refusals >= 5);
+      expect(await app.closeAndCount()).toEqual({ queued: 15, dead: 0 });
+      expect(app.errors).toEqual([]);
+    });
+
+    test('through restarts, if only the broker knows the type of the queue', async () => {
+      const queue = { ...QUORUM, 'x-delivery-limit': 1 };
+      const app = await start(false, { arguments: queue, undeclared: true });
+      await app.close();
+      app.emitAll('brief', 1);
+      for (let i = 0; i < 4; i++) {
+        const { seen, close } = await app.startAnother((limiter) => pause({ limiter }));
+        await until(() => seen.refusals >= 1);
+        await close();
+      }
+      expect(await app.closeAndCount()).toEqual({ queued: 1, dead: 0 });
+    });
+
+    test('if it is full, the event is requeued and an error says so', async () => {
+      const full = { 'x-max-length': 1, 'x-overflow': 'reject-publish', 'x-delivery-limit': 20 };
+      const app = await start(false, { arguments: { ...QUORUM, ...full } }, 1);
+      await pause(app);
+      app.emitAll('brief', 1);
+      await until(() => app.seen.refusals >= 1);
+      app.emitAll('brief', 2);
+      await until(async () => (await app.channel.checkQueue(app.queue)).messageCount === 2);
+      expect(await app.closeAndCount()).toEqual({ queued: 3, dead: 0 });
+      expect(app.errors).toEqual([expect.stringContaining('could not be copied')]);
     });
   });
 
