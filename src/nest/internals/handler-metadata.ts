@@ -90,8 +90,12 @@ export function isGrpcMethod(method: object): boolean {
   return read(TRANSPORT, method) === GRPC;
 }
 
+export function patternsOf(method: object): readonly unknown[] {
+  return (read(PATTERNS, method) as unknown[] | undefined) ?? [];
+}
+
 export function patternOf(method: object): unknown {
-  return (read(PATTERNS, method) as unknown[] | undefined)?.[0];
+  return patternsOf(method)[0];
 }
 
 /** The form in which a gRPC method gets a stream of requests. Undefined for other methods. */

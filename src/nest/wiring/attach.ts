@@ -35,7 +35,7 @@ const preparedHandlers = new WeakMap<object, Map<string, PreparedHandler>>();
 function restoreLimits(instance: object, name: string, replacement: Method): Method {
   const prepared = preparedHandlers.get(classOf(instance))?.get(name);
   if (!prepared || prepared.handler === replacement) return replacement;
-  const restored = impersonate(withEntryOf(prepared.handler, replacement), replacement);
+  const restored = impersonate(withEntryOf(prepared.handler, name, replacement), replacement);
   Object.defineProperty(restored, 'name', { value: name });
   copyMessageMetadata(prepared.handler, restored);
   const restore = (kind: EnhancerKind, enhancer: object, place: 'first' | 'last'): void => {

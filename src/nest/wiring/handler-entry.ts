@@ -12,6 +12,7 @@ import { impersonate, type Method } from '../internals/methods.js';
 import { CallToken, createContext, hideTokensFromPipes } from '../internals/pipeline-hooks.js';
 import { classOf } from '../rules/declarations.js';
 import { type Site, unwrapped } from '../rules/site.js';
+import { oncePerEvent } from '../transports/brokers/refused-message.js';
 import { resolverInfoOf } from '../transports/graphql.js';
 import { callOfRequest, isRequest } from '../transports/http.js';
 import { CALL } from '../transports/transport.js';
@@ -119,10 +120,15 @@ export function enter(call: Call, instance: unknown, method: Method, args: unkno
   return interceptor.enter(call, args, () => method.apply(instance, args));
 }
 
-function wrap(method: Method, findCall: CallFinder | undefined): Method {
+function wrap(method: Method, name: string, findCall: CallFinder | undefined): Method {
+  const run = (instance: unknown, args: unknown[]): unknown => {
+    const call = findCall?.(instance as object, args);
+    return call ? enter(call, instance, method, args) : method.apply(instance, args);
+  };
   return function (this: unknown, ...args: unknown[]): unknown {
-    const call = findCall?.(this as object, args);
-    return call ? enter(call, this, method, args) : method.apply(this, args);
+    const token = args.at(-1);
+    if (!findCall || !(token instanceof CallToken)) return run(this, args);
+    return oncePerEvent(token.context, name, () => run(this, args));
   };
 }
 
@@ -131,13 +137,13 @@ export function installEntry(site: Site): void {
   const { method, owner, name } = site;
   if (unwrapped.has(method)) return;
   const findCall = addToken(site);
-  const entry = impersonate(wrap(method, findCall), method);
+  const entry = impersonate(wrap(method, name, findCall), method);
   unwrapped.set(entry, method);
   finders.set(entry, findCall);
   Object.defineProperty(owner, name, { value: entry, configurable: true, writable: true });
 }
 
 /** Wraps `replacement` in an entry like that of `handler`, or in an empty one if that has none. */
-export function withEntryOf(handler: Method, replacement: Method): Method {
-  return wrap(replacement, finders.get(handler));
+export function withEntryOf(handler: Method, name: string, replacement: Method): Method {
+  return wrap(replacement, name, finders.get(handler));
 }

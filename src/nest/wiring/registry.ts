@@ -3,8 +3,10 @@ import type { Method } from '../internals/methods.js';
 import { Plan } from '../rules/plan.js';
 import type { Planner } from '../rules/planner.js';
 import { Site, type SiteLookups } from '../rules/site.js';
+import { hasHadEvent } from '../transports/brokers/refused-message.js';
 import { attach, type Enhancers } from './attach.js';
 import { checkEnforceable } from './enforceability.js';
+import { EventHandlers } from './event-handlers.js';
 
 interface ClassPlans {
   readonly plans: readonly Plan[];
@@ -33,6 +35,7 @@ function isWrapperOf({ site }: Plan, handler: Method): boolean {
 export class Registry {
   readonly sites: Site[] = [];
   private readonly classes = new Map<Type, ClassPlans>();
+  private readonly eventHandlers = new EventHandlers();
 
   constructor(private readonly options: RegistryOptions) {}
 
@@ -52,6 +55,7 @@ export class Registry {
       const plans = enabled ? declared : sites.flatMap((site) => Plan.withoutRules(site) ?? []);
       for (const plan of plans) plan.mayPostpone ||= postponesAll;
       attach(sites, plans, enhancers);
+      if (enabled) this.eventHandlers.add(sites);
       this.sites.push(...sites);
       this.classes.set(type, (known = { plans, byHandler: new WeakMap() }));
     }
@@ -76,6 +80,9 @@ export class Registry {
         null;
       byHandler.set(handler, plan);
     }
-    return plan?.site.transport.kind === context.getType<string>() ? plan : undefined;
+    const kind = context.getType<string>();
+    if (plan?.site.transport.kind !== kind) return undefined;
+    // The entry will skip this handler, so its rules are not charged again.
+    return kind === 'rpc' && hasHadEvent(context, plan.site.name) ? undefined : plan;
   }
 }

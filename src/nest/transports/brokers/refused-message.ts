@@ -7,6 +7,7 @@ import {
   finalize,
   ignoreElements,
   isObservable,
+  lastValueFrom,
   mergeMap,
   type Observable,
   of,
@@ -19,6 +20,7 @@ import type { Delivery } from './delivery.js';
 import { type KafkaContext, kafkaDelivery, noteConsumerClosing } from './kafka.js';
 import type { LossLog } from './loss-log.js';
 import { noteManualChannel, type RabbitContext, rabbitDelivery } from './rabbitmq.js';
+import { sharedNameOf } from './shared-patterns.js';
 
 /** The contexts of the messages that were sent as events, whichever decorator their handler has. */
 const eventContexts = new WeakSet<object>();
@@ -41,6 +43,27 @@ export function deliveryOf(context: ExecutionContext): Delivery | undefined {
   if (own?.getChannelRef) return rabbitDelivery(own as RabbitContext, isEvent(context));
   if (own?.getHeartbeat && own.getPartition) return kafkaDelivery(own as KafkaContext);
   return undefined;
+}
+
+/** Whether this handler has had the event, which is back for another handler of its pattern. */
+export function hasHadEvent(context: ExecutionContext, method: string): boolean {
+  const name = sharedNameOf(context, method);
+  return name !== undefined && (deliveryOf(context)?.runs.has(name) ?? false);
+}
+
+/** Runs a handler, unless it has had the event. */
+export function oncePerEvent(
+  context: ExecutionContext,
+  method: string,
+  handle: () => unknown,
+): unknown {
+  const name = sharedNameOf(context, method);
+  if (name === undefined) return handle();
+  const delivery = deliveryOf(context);
+  if (!delivery) return handle();
+  return delivery.runs.once(name, () =>
+    lastValueFrom(answerOf(handle), { defaultValue: undefined }),
+  );
 }
 
 function mayBeDropped(refusal: Refusal): boolean {
@@ -69,9 +92,9 @@ function causeOfLoss(refusal: Refusal): string {
   );
 }
 
-/** A filter may answer with a value, a promise or an Observable, or by throwing. */
-function answerOf(filter: () => unknown): Observable<unknown> {
-  return defer(() => Promise.resolve(filter())).pipe(
+/** A filter or handler may answer with a value, a promise or an Observable, or by throwing. */
+function answerOf(run: () => unknown): Observable<unknown> {
+  return defer(() => Promise.resolve(run())).pipe(
     mergeMap((answer) => (isObservable(answer) ? answer : of(answer))),
   );
 }
@@ -87,10 +110,14 @@ function settleEvent(
   losses: LossLog,
 ): Observable<undefined> {
   const delivery = deliveryOf(context);
+  const isDropped = mayBeDropped(refusal);
+  const comesAgain = delivery && !isDropped && !delivery.isAcknowledged && !canNeverPass(refusal);
+  const sharedName = sharedNameOf(context, context.getHandler().name);
+  if (sharedName !== undefined && !comesAgain) delivery?.runs.finish(sharedName);
   const settle = (): [undefined] => {
-    if (mayBeDropped(refusal)) {
+    if (isDropped) {
       delivery?.acknowledge();
-    } else if (delivery && !delivery.isAcknowledged && !canNeverPass(refusal)) {
+    } else if (comesAgain) {
       const decision = refusal instanceof RateLimitException ? refusal.decision : undefined;
       delivery.putBack(refusal, decision?.retryAfterMs ?? 0);
     } else {

@@ -9,6 +9,7 @@ import { afterTest, fakeClock } from '../../../support/apps.js';
 import { until } from '../../../support/redis.js';
 import { range, startConsumer } from './consumer.js';
 import { describeWith, useKafka } from './programs.js';
+import { EACH_ONCE, sharedPattern } from './shared-pattern.js';
 
 describeWith('kcat')('Kafka over the wire', () => {
   const { brokers } = useKafka();
@@ -51,6 +52,17 @@ describeWith('kcat')('Kafka over the wire', () => {
     await newcomer.run({ eachMessage: async () => {} });
     await until(() => events.length > 0);
     expect([events[0], handled]).toEqual(['REBALANCING', [0]]);
+  });
+
+  test("an event that comes again skips the pattern's other handlers", async () => {
+    const { setup, runs, pause, resume } = sharedPattern('shared', 'guard');
+    const { limiter, seen } = await startConsumer({ strategy: serverOf(randomUUID()) }, setup);
+    await pause(limiter);
+    await send('shared', { to: 'ann', id: 0 });
+    await until(() => seen.refusals >= 1);
+    await resume(limiter);
+    await until(() => runs.includes('limited'));
+    expect(runs.toSorted()).toEqual(EACH_ONCE);
   });
 
   test("the docs' example keeps a waiting topic from stalling another", async () => {

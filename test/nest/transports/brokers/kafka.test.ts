@@ -1,9 +1,11 @@
 import { createRequire } from 'node:module';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { ServerKafka } from '@nestjs/microservices';
+import { Controller } from '@nestjs/common';
+import { EventPattern, ServerKafka } from '@nestjs/microservices';
 import { EMPTY, throwError } from 'rxjs';
 import { until } from '../../../support/redis.js';
 import { type ConsumerSetup, range, startConsumer } from './consumer.js';
+import { EACH_ONCE, REFUSERS, sharedPattern } from './shared-pattern.js';
 
 const Runner = createRequire(import.meta.url)('kafkajs/src/consumer/runner');
 
@@ -153,6 +155,40 @@ describe('Kafka', () => {
     group.rebalancing = true;
     await until(() => group.joins === 2);
     expect(crashes).toEqual([]);
+  });
+
+  test.each(REFUSERS)(
+    "a refusal in the %s reruns none of the pattern's other handlers",
+    async (refuser) => {
+      const { setup, runs, pause, resume } = sharedPattern('shared', refuser);
+      const log = [];
+      const { group, limiter, seen } = await start('shared', [log], setup);
+      await pause(limiter);
+      log.push(event('ann', 0));
+      await until(() => seen.refusals >= 1);
+      await resume(limiter);
+      await until(() => group.committed[0] === 1);
+      expect(runs.toSorted()).toEqual(EACH_ONCE);
+    },
+  );
+
+  test('a handler that fails beside a refused one gets the event again', async () => {
+    const { setup, runs, pause, resume } = sharedPattern('shared', 'guard');
+    let tries = 0;
+    @Controller()
+    class Flaky {
+      @EventPattern('shared') flaky() {
+        if (++tries === 1) throw new Error('Once.');
+      }
+    }
+    const [log, controllers] = [[], [...setup.controllers, Flaky]];
+    const { group, limiter, seen } = await start('shared', [log], { controllers });
+    await pause(limiter);
+    log.push(event('ann', 0));
+    await until(() => seen.refusals >= 1);
+    await resume(limiter);
+    await until(() => group.committed[0] === 1);
+    expect([runs.toSorted(), tries]).toEqual([EACH_ONCE, 2]);
   });
 
   test.each([false, true])('closing does not sit out a wait (hybrid: %s)', async (hybrid) => {

@@ -6,6 +6,7 @@ import { openProxy } from '../clients.js';
 import { tcpOptions } from '../kits.js';
 import { type ConsumerSetup, range, startConsumer } from './consumer.js';
 import { describeWith, useNats } from './programs.js';
+import { EACH_ONCE, sharedPattern } from './shared-pattern.js';
 
 type Emit = (pattern: string, payload: object) => Promise<unknown>;
 
@@ -77,7 +78,18 @@ function withoutRedelivery(open: () => Promise<[any, Emit]>) {
   );
 }
 
-describe('TCP', () => withoutRedelivery(viaProxy(tcpOptions)));
+describe('TCP', () => {
+  withoutRedelivery(viaProxy(tcpOptions));
+
+  test('handlers may share a pattern', async () => {
+    const { setup, runs } = sharedPattern('shared', 'guard');
+    const [server, emit] = await viaProxy(tcpOptions)();
+    await startConsumer(server, setup);
+    await emit('shared', { to: 'ann', id: 0 });
+    await until(() => runs.length === EACH_ONCE.length);
+    expect(runs.toSorted()).toEqual(EACH_ONCE);
+  });
+});
 
 describeWith('nats-server')('NATS', () => {
   const nats = useNats();

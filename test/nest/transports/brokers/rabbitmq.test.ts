@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Transport } from '@nestjs/microservices';
+import { Controller } from '@nestjs/common';
+import { Ctx, EventPattern, Transport } from '@nestjs/microservices';
 import { connect } from 'amqplib';
 import { EMPTY, firstValueFrom } from 'rxjs';
 import { afterTest } from '../../../support/apps.js';
@@ -9,6 +10,7 @@ import { openProxy } from '../clients.js';
 import { refusalBody } from '../kits.js';
 import { type ConsumerSetup, range, startConsumer } from './consumer.js';
 import { describeWith, useRabbitMq } from './programs.js';
+import { EACH_ONCE, REFUSERS, sharedPattern } from './shared-pattern.js';
 
 const ack = (context) => context?.getChannelRef().ack(context.getMessage());
 
@@ -245,6 +247,49 @@ describeWith('rabbitmq-server')('RabbitMQ', () => {
       await until(async () => (await app.channel.checkQueue(app.queue)).messageCount === 2);
       expect(await app.closeAndCount()).toEqual({ queued: 3, dead: 0 });
       expect(app.errors).toEqual([expect.stringContaining('could not be copied')]);
+    });
+  });
+
+  describe('handlers that share a pattern', () => {
+    const EVENT = { to: 'ann', id: 0 };
+
+    test.each(REFUSERS)('run once if one is refused in the %s', async (refuser) => {
+      const { setup, runs, pause, resume } = sharedPattern('shared', refuser, ack);
+      const app = await start(false, setup);
+      await pause(app.limiter);
+      app.emit('shared', EVENT);
+      await until(() => app.seen.refusals >= 1);
+      await resume(app.limiter);
+      await until(() => runs.includes('limited'));
+      expect(await app.closeAndCount()).toEqual({ queued: 0, dead: 0 });
+      expect(runs.toSorted()).toEqual(EACH_ONCE);
+    });
+
+    test('run once if another instance takes the event over', async () => {
+      const { setup, runs, pause } = sharedPattern('shared', 'guard', ack);
+      const app = await start(false, setup);
+      await pause(app.limiter);
+      app.emit('shared', EVENT);
+      await until(() => app.seen.refusals >= 1 && runs.length === 4);
+      expect(await app.closeAndCount()).toEqual({ queued: 1, dead: 0 });
+      await app.startAnother();
+      await until(() => runs.includes('limited'));
+      expect(runs.toSorted()).toEqual(EACH_ONCE);
+    });
+
+    test('log the loss if another one acknowledges the refused event', async () => {
+      const { setup, pause } = sharedPattern('shared', 'guard');
+      @Controller()
+      class Slow {
+        @EventPattern('shared') async slow(@Ctx() context) {
+          await sleep(100);
+          ack(context);
+        }
+      }
+      const app = await start(false, { controllers: [...setup.controllers, Slow] });
+      await pause(app.limiter);
+      app.emit('shared', EVENT);
+      await until(() => app.lost() === 1);
     });
   });
 
