@@ -54,13 +54,29 @@ const FIXTURES = [
     eightUnitsAt5s: { resetMs: 55_000, retryAfterMs: 55_000 },
     remainingAt15s: 3,
   },
+  {
+    limit: {
+      ...login,
+      algorithm: 'fixed-window',
+      window: undefined,
+      period: { start: new Date(START), end: new Date(START + 60_000) },
+    },
+    key: 'app:v1:{alice}:login:p',
+    // givenStart, startsAt, endsAt, usedInGiven, usedInRepeats, chargedAt, imported,
+    // used, pending, max, blockedUntil, expiresAt, generation
+    records: [
+      '427b8dac5b400000 427b8dac5b400000 427b8dac69e60000 0000000000000000 0000000000000000 427b8dac5bfb8000 0000000000000000 401c000000000000 4008000000000000 4024000000000000 427b8dac5c788000 427b975456a48000 41d0000000400000',
+    ],
+    eightUnitsAt5s: { resetMs: 55_000, retryAfterMs: 55_000 },
+    remainingAt15s: 3,
+  },
 ];
 
 describeWithRedis('stored format v1', () => {
   const redis = useRedis();
   beforeEach(() => redis.admin.flushall());
 
-  describe.each(FIXTURES)('of $limit.algorithm', ({ key, scores, records, ...fixture }) => {
+  describe.each(FIXTURES)('of $key', ({ key, scores, records, ...fixture }) => {
     const limit: any = { name: 'login', ...fixture.limit };
     const start = () => startLimiter({ redis: redis.url, prefix: 'app' });
 

@@ -1,9 +1,12 @@
-import { randomUUID } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { Cluster } from 'ioredis';
 import type { RateLimiter } from 'nestjs-ratelimit';
+import { Overview } from '../../../src/admin/operator/overview.js';
+import { ShownKeys } from '../../../src/admin/operator/shown-keys.js';
+import { Runtime } from '../../../src/nest/runtime.js';
+import { startSlowLink } from '../../core/stores/support.js';
 import { afterTest, fakeClock, startContext } from '../../support/apps.js';
-import { borrow } from '../../support/faults.js';
+import { borrow, proxyTo, startRedis } from '../../support/faults.js';
 import {
   describeWithRedis,
   REDIS_SERVER,
@@ -11,30 +14,14 @@ import {
   until,
   useRedis,
 } from '../../support/redis.js';
+import { restore as restoreData } from './snapshot.js';
 
 const fixture = JSON.parse(readFileSync('test/redis/migrations/release-0.1.0.json', 'utf8'));
 const COUNTED = ['sliding', 'large', 'bucket', 'fixed'];
 const [ANN, PHONE] = ['ann@example.com', '+12025550100'];
 const byHand = { name: 'by hand', max: 10, window: '1h' };
 
-/** Puts the data of release 0.1.0 under a new prefix. */
-async function restore(client: any): Promise<string> {
-  const prefix = randomUUID().slice(0, 8);
-  for (const [name, { type, lifeMs, value }] of Object.entries<any>(fixture.data)) {
-    const key = name.replace('old', prefix);
-    if (type === 'hash') await client.hset(key, value);
-    else if (type === 'string') await client.set(key, Buffer.from(value, 'hex'));
-    else {
-      const pairs = [...value.matchAll(/(\S+) (\S+)/g)];
-      await client.zadd(
-        key,
-        ...pairs.flatMap(([, hex, score]) => [score, Buffer.from(hex, 'hex')]),
-      );
-    }
-    if (lifeMs > 0) await client.pexpire(key, lifeMs);
-  }
-  return prefix;
-}
+const restore = (client: any) => restoreData(client, fixture.data);
 
 function boot(redis: any, prefix: string, more = {}) {
   const { policies, now } = fixture;
@@ -116,6 +103,59 @@ describeWithRedis('data that release 0.1.0 wrote', () => {
     expect(await redis.admin.info('commandstats')).not.toContain('cmdstat_scan');
     expect(await usedBy(limiter, ANN)).toEqual([0, 6, 6, 6]);
     expect((await limiter.peek({ name: 'sliding', key: 'vip@example.com' })).max).toBe(10);
+  });
+
+  it('is carried once, wherever a process is cut off', async () => {
+    const cuts = [':migrated', 'peek', 'charge ', 'block 8'].flatMap((text) =>
+      [1, 2].map((count) => ({ text, count })),
+    );
+    const prefixes = await Promise.all(
+      cuts.map(async ({ text, count }) => {
+        const [prefix, proxy] = [await restore(redis.admin), await proxyTo(redis.server)];
+        // This request is the last that Redis gets.
+        proxy.rewrite = (request: string) => {
+          const isArgument = new RegExp(`(\\d\\r\\n|}:[^\\r]*)${text}[ \\d]*\\r\\n`).test(request);
+          if (isArgument && --count === 0) proxy.partition();
+          return request;
+        };
+        const { app } = await boot(proxy.url, prefix, { timeout: '1s' });
+        const isDone = () => redis.admin.hexists(`${prefix}:v1:{=migrations}`, 'fold-counters');
+        await until(async () => count <= 0 || (await isDone()));
+        await app.close();
+        return { prefix, wasCut: !(await isDone()) };
+      }),
+    );
+    expect(prefixes.filter(({ wasCut }) => wasCut).length).toBeGreaterThanOrEqual(4);
+    for (const { prefix } of prefixes) {
+      const { limiter } = await boot(redis.url, prefix);
+      await until(() => redis.admin.hexists(`${prefix}:v1:{=migrations}`, 'fold-counters'));
+      await expectCarriedOver(limiter);
+    }
+  });
+
+  it('is carried by processes that each live for only a part of the scan', async () => {
+    const server = await startRedis();
+    const prefix = await restore(server.admin);
+    await server.admin.eval("for i = 1, 100000 do redis.call('SET', 'other' .. i, '') end", 0);
+    // The 100 pages of the scan then take two seconds, of which a boot waits one.
+    const link = Object.assign(await startSlowLink(server.port), { delayMs: 20 });
+    let boots = 0;
+    while (!(await server.admin.hexists(`${prefix}:v1:{=migrations}`, 'fold-counters'))) {
+      expect(++boots).toBeLessThan(15);
+      await (await boot(link.url, prefix)).app.close();
+    }
+    expect(boots).toBeGreaterThan(1);
+    await expectCarriedOver((await boot(server.url, prefix)).limiter);
+  }, 60_000);
+
+  it('keeps its overrides for the instances that still run, but off the page', async () => {
+    const prefix = await restore(redis.admin);
+    const { app } = await boot(redis.url, prefix);
+    const stored = await redis.admin.hgetall(`${prefix}:v1:{=overrides}`);
+    expect(stored['Ban@Example.com sliding']).toBe('0 0');
+    const overview = new Overview(app.get(Runtime), undefined, new ShownKeys(undefined));
+    const listed = overview.inventory().overrides.filter(({ name }) => name === 'sliding');
+    expect(listed.map(({ max }) => max)).toEqual([0, 50]);
   });
 
   it('is carried when a Redis that was down at boot returns', async () => {

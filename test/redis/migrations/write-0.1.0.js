@@ -1,10 +1,11 @@
 // Writes release-0.1.0.json: what that release stores in Redis, and what it then answers.
-// Usage: node write-fixture.js <path to the CommonJS entry of nestjs-ratelimit 0.1.0>
+// Usage: node write-0.1.0.js <path to the CommonJS entry of nestjs-ratelimit 0.1.0>
 import 'reflect-metadata';
 import { writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { RedisProcess } from '../../../scripts/redis-process.js';
 import { findRedisServer } from '../../../scripts/redis-servers.js';
+import { dump } from './snapshot.js';
 
 const require = createRequire(import.meta.url);
 const { NestFactory } = require('@nestjs/core');
@@ -73,20 +74,7 @@ for (const limit of unchanged) {
   const { allowed, max, remaining, resetMs, retryAfterMs } = await limiter.peek(limit);
   answers.push([limit, { allowed, max, remaining, resetMs, retryAfterMs }]);
 }
-const data = {};
-const hex = (bytes) => bytes.toString('hex');
-for (const key of (await server.admin.keys('*')).sort()) {
-  const type = await server.admin.type(key);
-  const read = {
-    string: async () => hex(await server.admin.getBuffer(key)),
-    hash: () => server.admin.hgetall(key),
-    zset: async () =>
-      (await server.admin.zrangeBuffer(key, 0, -1, 'WITHSCORES'))
-        .map((bytes, i) => (i % 2 ? String(bytes) : hex(bytes)))
-        .join(' '),
-  };
-  data[key] = { type, lifeMs: await server.admin.pttl(key), value: await read[type]() };
-}
+const data = await dump(server.admin);
 const fixture = JSON.stringify({ now, policies, answers, data });
 writeFileSync(new URL('release-0.1.0.json', import.meta.url), `${fixture}\n`);
 await app.close();
