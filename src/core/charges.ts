@@ -48,6 +48,7 @@ function chargesOf(claims: readonly Claim[], units: number): Claim[] {
  */
 export class Charges {
   private readonly postponed = new Map<string, Postponed>();
+  private readonly underWay = new Set<Promise<unknown>>();
   private timer: NodeJS.Timeout | undefined;
   private retrying: Promise<void> | undefined;
 
@@ -70,8 +71,15 @@ export class Charges {
     return Reservation.combine([...(await Promise.all(charged)), ...postponed]);
   }
 
-  /** Makes the postponed charges, if Redis answers. */
+  /** Makes `flush` wait for a charge that its caller may not await. */
+  track<T>(charging: Promise<T>): Promise<T> {
+    this.underWay.add(charging);
+    return charging.finally(() => this.underWay.delete(charging));
+  }
+
+  /** Waits for the charges under way, and makes the postponed ones if Redis answers. */
   async flush(): Promise<void> {
+    await Promise.allSettled(this.underWay);
     while (this.retrying) await this.retrying;
     for (const charge of this.postponed.values()) charge.triesLeft = 0;
     await this.retry();

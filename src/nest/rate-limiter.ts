@@ -153,11 +153,12 @@ export class RateLimiter {
    * that is given none is charged under those of the key's last call.
    */
   charge(limits: Limit | readonly Limit[], units: number | string): Promise<Decision> {
-    return this.change(limits, async () => {
+    const charging = this.change(limits, () => {
       const used = parseCost('The number of units to charge', units, 0);
       const targets = listOf(limits).map((limit) => this.chargeTargetOf(limit));
       return this.runtime.charges.charge(targets, used);
     });
+    return this.runtime.charges.track(charging);
   }
 
   /** Tells whether a call would pass, and what is left. Spends nothing. */

@@ -109,11 +109,11 @@ export class Runtime implements App {
     await nextTurn();
     await this.charges.flush();
     await Promise.all([this.limiter.flush(), this.administration.index.flush()]);
-    await this.administration.index.rewrite();
   }
 
   async close(): Promise<void> {
     await this.charges.close();
+    await this.administration.index.close();
     await this.limiter.close();
     await this.responder.close();
   }

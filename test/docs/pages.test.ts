@@ -1,10 +1,14 @@
 // The examples that open the manual's pages, and the smaller ones within them.
+import { once } from 'node:events';
+import { finished, Readable } from 'node:stream';
 import { Body, Controller, Get, Injectable, Module, Post } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { ClientProxyFactory, EventPattern, Payload, Transport } from '@nestjs/microservices';
 import { Redis } from 'ioredis';
 import {
+  type Decision,
   RateLimit,
+  RateLimitDecision,
   RateLimiter,
   RateLimitException,
   type RateLimitModuleOptions,
@@ -150,6 +154,27 @@ it('recipes: a stream that is left early is charged what it used', async () => {
   }
   expect(await usedAfterReading('ann', 20_000)).toBe(5000);
   expect(await usedAfterReading('bob', Infinity)).toBe(5200);
+});
+
+it('recipes: a kept decision holds its slot until the stream ends', async () => {
+  const startModel = async () => Readable.from(['Hello']);
+
+  @Injectable()
+  class Model {
+    @RateLimit({ algorithm: 'concurrency', key: '#tenant', max: 2 })
+    async open(tenant: string, @RateLimitDecision() decision?: Decision) {
+      const stream = await startModel();
+      decision.keep();
+      finished(stream, () => decision.settle());
+      return { stream };
+    }
+  }
+
+  const model = (await startContext({}, { providers: [Model] })).app.get(Model);
+  const [{ stream }] = [await model.open('acme'), await model.open('acme')];
+  await expect(model.open('acme')).rejects.toThrow(RateLimitException);
+  await Promise.all([once(stream, 'close'), stream.toArray()]);
+  expect(await model.open('acme')).toHaveProperty('stream');
 });
 
 it('transports: one event waits, and another is dropped', async () => {

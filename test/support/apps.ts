@@ -5,6 +5,8 @@ import { NestFactory } from '@nestjs/core';
 import { ExpressAdapter } from '@nestjs/platform-express';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { RateLimiter, RateLimitModule, type RateLimitModuleOptions } from 'nestjs-ratelimit';
+import { takesSlot } from '../../src/core/model/claim.js';
+import { Reservation } from '../../src/core/settlement/reservation.js';
 
 export const ADAPTERS = ['express', 'fastify'] as const;
 
@@ -40,13 +42,29 @@ export function rootModule(options: RateLimitModuleOptions = {}, metadata: Modul
   return AppModule;
 }
 
+/** A collection frees the slots of a decision that was dropped, so the test keeps them all. */
+function keepSlots(limiter: RateLimiter) {
+  const kept: unknown[] = [];
+  const keep = (decision: any) =>
+    decision instanceof Reservation &&
+    Reservation.claimsOf(decision).some(takesSlot) &&
+    kept.push(decision);
+  afterTest(() => kept.splice(0));
+  limiter.consume = (...args) => {
+    const deciding = RateLimiter.prototype.consume.apply(limiter, args);
+    deciding.then(keep, () => {});
+    return deciding;
+  };
+  return limiter;
+}
+
 /** An app without a server. It is closed after the test. */
 export async function startContext(options?: RateLimitModuleOptions, metadata?: ModuleMetadata) {
   const logger = recordingLogger();
   const module = rootModule(options, metadata);
   const app = await NestFactory.createApplicationContext(module, { logger, abortOnError: false });
   afterTest(() => app.close());
-  return { app, limiter: app.get(RateLimiter), logs: logger.lines };
+  return { app, limiter: keepSlots(app.get(RateLimiter)), logs: logger.lines };
 }
 
 export interface AppSetup extends ModuleMetadata {
@@ -86,7 +104,7 @@ export async function startApp({ adapter, options, trustProxy, configure, ...met
       headers: { 'content-type': 'application/json', ...headers },
       body: JSON.stringify(body),
     });
-  const limiter: RateLimiter = app.get(RateLimiter);
+  const limiter = keepSlots(app.get(RateLimiter));
   return { app, url, send, get, post, limiter, logs: logger.lines };
 }
 

@@ -19,8 +19,11 @@ export function onBothStores(suite: Suite) {
 
 export function onEveryStore(suite: Suite) {
   onBothStores(suite);
-  describe('on ioredis-mock', () =>
-    suite(() => ({ redis: new RedisMock(), timeout: '5s', whenRedisFails: 'deny' })));
+  describe('on ioredis-mock', () => {
+    // Every mock adds a listener to the data that all of them share.
+    const redis = new RedisMock();
+    suite(() => ({ redis, timeout: '5s', whenRedisFails: 'deny' }));
+  });
 }
 
 /** Work that lasts until the test lets it end. */

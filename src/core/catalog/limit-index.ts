@@ -1,4 +1,4 @@
-import { setTimeout } from 'node:timers';
+import { clearTimeout, setTimeout } from 'node:timers';
 import { LRUCache } from 'lru-cache';
 import { type Claim, isUnlimited } from '../model/claim.js';
 import type { Quota, Rule } from '../model/rule.js';
@@ -61,9 +61,9 @@ export class LimitIndex {
   private readonly entries: LRUCache<string, Entry[]>;
   /** The entries that the store does not have yet, each with its key. */
   private readonly unwritten = new LRUCache<Entry, string>({ maxSize: KEYS_REMEMBERED });
-  private isRewriting = false;
+  private rewriting: Promise<void> | undefined;
   private readonly writes = new Set<Promise<void>>();
-  private sweepIsDue = false;
+  private sweepTimer: NodeJS.Timeout | undefined;
 
   /** Without a `store`, the entries in this process are the index. */
   constructor(
@@ -107,7 +107,7 @@ export class LimitIndex {
   /** Gives the key's lists of claims, the newest first. It rejects if the store is out of reach. */
   async read(name: string, key: string, rule: Rule | undefined): Promise<Claim[][]> {
     if (!this.store) return this.readLocal(name, key, rule);
-    await this.flush();
+    await Promise.all(this.writes);
     const lists = (await this.store.read(name, key)).map((text) => claimsIn(text, name, key, rule));
     const local = this.readLocal(name, key, rule);
     const entry = this.entryOf(name, key);
@@ -121,22 +121,30 @@ export class LimitIndex {
     return lists.map((list) => claimsIn(list.serialize(), name, key, rule));
   }
 
-  /** Resolves when every write so far is stored or has failed. */
+  /** Resolves when the store has every entry, or has failed to take one. */
   async flush(): Promise<void> {
     await Promise.all(this.writes);
+    await this.rewrite();
+  }
+
+  async close(): Promise<void> {
+    await this.flush();
+    clearTimeout(this.sweepTimer);
+    this.entries.clear();
+    this.unwritten.clear();
   }
 
   /** Writes the entries that an outage or a burst has kept from the store, until one fails. */
-  async rewrite(): Promise<void> {
-    if (this.isRewriting) return;
-    this.isRewriting = true;
-    // One write shows whether the store is back.
-    for (let count = 1; this.unwritten.size > 0; count = MAX_WRITES / 2) {
-      const due = this.unwritten.rentries().take(count).toArray() as [Entry, string][];
-      await Promise.all(due.map(([entry, key]) => this.write(entry, key)));
-      if (due.some(([entry]) => this.unwritten.has(entry))) break;
-    }
-    this.isRewriting = false;
+  private rewrite(): Promise<void> {
+    const writeAll = async (): Promise<void> => {
+      // One write shows whether the store is back.
+      for (let count = 1; this.unwritten.size > 0; count = MAX_WRITES / 2) {
+        const due = this.unwritten.rentries().take(count).toArray() as [Entry, string][];
+        await Promise.all(due.map(([entry, key]) => this.write(entry, key)));
+        if (due.some(([entry]) => this.unwritten.has(entry))) return;
+      }
+    };
+    return (this.rewriting ??= writeAll().finally(() => (this.rewriting = undefined)));
   }
 
   private entryOf(name: string, key: string): Entry | undefined {
@@ -189,11 +197,9 @@ export class LimitIndex {
     return entry;
   }
 
-  /** The timer holds the index weakly, so it ends with the app. */
+  /** The timer holds the index weakly, so it also ends with an app that is never closed. */
   private sweepSoon(): void {
-    if (this.sweepIsDue) return;
-    this.sweepIsDue = true;
-    setTimeout(LimitIndex.sweep, SWEEP_MS, new WeakRef(this)).unref();
+    this.sweepTimer ??= setTimeout(LimitIndex.sweep, SWEEP_MS, new WeakRef(this)).unref();
   }
 
   /** Frees the least recently used keys, for as long as they have expired, and repeats failed writes. */
@@ -207,7 +213,7 @@ export class LimitIndex {
       index.entries.pop();
     }
     void index.rewrite();
-    index.sweepIsDue = false;
+    index.sweepTimer = undefined;
     if (index.entries.size > 0) index.sweepSoon();
   };
 }

@@ -12,7 +12,7 @@ interface StoredFile {
 /** `files` is a list, or has a list for each field. */
 interface UploadRequest {
   readonly file?: unknown;
-  readonly files?: object;
+  readonly files?: Record<string, unknown>;
 }
 
 function isOnDisk(file: unknown): file is StoredFile {

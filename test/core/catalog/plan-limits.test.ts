@@ -1,4 +1,5 @@
 import { execFile } from 'node:child_process';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { promisify } from 'node:util';
 import { fromUser } from 'nestjs-ratelimit';
 import { fakeClock, startContext } from '../../support/apps.js';
@@ -144,6 +145,16 @@ describe('limits that come with a call', () => {
     expect((await limiter.peek(target)).max).toBe(2);
     clock.advance(4_000_000);
     await until(async () => (await limiter.peek(target)).max === Infinity);
+  });
+
+  it('leave no timer that reads the clock after the app has closed', async () => {
+    let reads = 0;
+    const { app, limiter } = await startContext({ clock: () => (reads++, 0) });
+    await limiter.consume({ ...target, limits: minute });
+    await app.close();
+    const readsAtClose = reads;
+    await sleep(1100);
+    expect(reads).toBe(readsAtClose);
   });
 
   it('take a bounded heap, however many plans there are', async () => {

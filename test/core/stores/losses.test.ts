@@ -80,6 +80,16 @@ describeWithRedis('a charge by name', () => {
     );
   });
 
+  it('arrives although the app closes without awaiting it', async () => {
+    const server = await startRedis();
+    const [api, worker] = [await start(server.url), await start(server.url)];
+    await api.limiter.consume(plan);
+    await api.limiter.flush();
+    void worker.limiter.charge(org, 500);
+    await worker.app.close();
+    expect(await api.usedOf(plan)).toBe(501);
+  });
+
   it('from a worker waits for a stalled Redis to tell them', async () => {
     const server = await startRedis();
     const [api, worker] = [await start(server.url), await start(server.url)];
