@@ -5,11 +5,12 @@ const config: Config = {
   roots: ['<rootDir>/test'],
   testMatch: ['**/*.test.ts'],
   testTimeout: 30_000,
-  // The suites mostly wait for servers and timers, so two cores keep three workers going.
-  maxWorkers: Math.max(3, availableParallelism() - 1),
+  // The suites mostly wait for servers and timers, so two cores keep four workers going.
+  maxWorkers: Math.max(4, availableParallelism() - 1),
   // Node never frees the modules of a finished suite, so the worker is replaced when it has grown.
   workerIdleMemoryLimit: '1GB',
   globalSetup: '<rootDir>/test/support/global-setup.js',
+  testSequencer: '<rootDir>/test/support/sequencer.js',
   extensionsToTreatAsEsm: ['.ts'],
   transform: {
     '\\.ts$': ['ts-jest', { useESM: true, tsconfig: '<rootDir>/test/tsconfig.json' }],
