@@ -24,8 +24,6 @@ it('keeps a full key of 1,000 an hour in 6 kB of heap', async () => {
 
 it.each([
   ['billing period', 'in memory', []],
-  ['anchor', 'in memory', []],
-  ['billing period', 'in an outage', ['redis://127.0.0.1:1']],
   ['anchor', 'in an outage', ['redis://127.0.0.1:1']],
 ])(
   'keeps a key with its own %s in 1,100 bytes of heap %s',

@@ -38,7 +38,11 @@ function markerWindowOf(window: Window, { storeTime, resetMs }: CounterState): W
 /** Sends a `threshold` event when a call finds a key at or above one of the shares of `notifyAt`. */
 export class ThresholdNotifier extends StoreWrapper {
   /** Maps the markers that are known to be taken to the time at which they are free again. */
-  private readonly taken = new LRUCache<string, number>({ max: MARKERS_REMEMBERED });
+  private readonly taken = new LRUCache<string, number>({
+    // Unlike `max`, this allocates nothing for an app without `notifyAt`.
+    maxSize: MARKERS_REMEMBERED,
+    sizeCalculation: () => 1,
+  });
 
   constructor(
     inner: Store,
