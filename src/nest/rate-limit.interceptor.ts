@@ -7,7 +7,7 @@ import {
 import { finalize, type Observable, tap } from 'rxjs';
 import { type Call, callOf } from './call/call.js';
 import type { Outcome } from './call/outcome.js';
-import { discardUploads } from './call/uploads.js';
+import { discardUploadsIfRejected } from './call/uploads.js';
 import { followWork } from './call/work.js';
 import type { BoundRule } from './rules/parsed-rule.js';
 import { Stage } from './rules/sources.js';
@@ -25,24 +25,26 @@ import { Stage } from './rules/sources.js';
  * Decides these rules for a call, all or nothing, and rejects with the exception if they refuse it.
  * With `postponed`, the rules that cannot be read before the guards are put there instead.
  */
-export async function decide(
+export function decide(
   call: Call,
   rules: readonly BoundRule[],
   postponed?: BoundRule[],
 ): Promise<void> {
-  try {
-    const reading = call.app.claims.read(rules, call, postponed);
-    const limits = Array.isArray(reading) ? reading : await reading;
-    if (limits.length === 0) return;
-    const decision = await call.consume(limits);
-    const enforcing = call.enforce(decision, limits);
-    if (enforcing) await enforcing;
-  } catch (error) {
-    const discarding =
-      call.transport.kind === 'http' && !call.hasRun && discardUploads(call.context);
-    if (discarding) await discarding;
-    throw error;
-  }
+  const deciding = decideRules(call, rules, postponed);
+  const isBeforeHandler = call.transport.kind === 'http' && !call.hasRun;
+  return isBeforeHandler ? discardUploadsIfRejected(deciding, call.context) : deciding;
+}
+
+async function decideRules(
+  call: Call,
+  rules: readonly BoundRule[],
+  postponed: BoundRule[] | undefined,
+): Promise<void> {
+  const reading = call.app.claims.read(rules, call, postponed);
+  const limits = Array.isArray(reading) ? reading : await reading;
+  if (limits.length === 0) return;
+  const decision = await call.consume(limits);
+  return call.enforce(decision, limits);
 }
 
 /** Keeps a call alive until the other interceptors are done with it, and notes how they answer. */

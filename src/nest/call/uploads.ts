@@ -21,10 +21,17 @@ function isOnDisk(file: unknown): file is StoredFile {
   return path === join(destination, filename);
 }
 
-/** Deletes the files of an HTTP request whose handler will not run, since nobody else would. */
-export function discardUploads(context: ExecutionContext): Promise<unknown> | undefined {
+/** Deletes the files of an HTTP request if `deciding` keeps its handler, their owner, from running. */
+export function discardUploadsIfRejected(
+  deciding: Promise<void>,
+  context: ExecutionContext,
+): Promise<void> {
   const { file, files } = context.getArgByIndex<UploadRequest>(0);
-  if (!file && !files) return undefined;
-  const stored = [file, ...Object.values(files ?? {}).flat()].filter(isOnDisk);
-  return Promise.allSettled(stored.map(({ path }) => rm(path, { force: true })));
+  // On Fastify, these are methods until an interceptor has parsed the body.
+  if (typeof file !== 'object' && typeof files !== 'object') return deciding;
+  return deciding.catch(async (error: unknown) => {
+    const stored = [file, ...Object.values(files ?? {}).flat()].filter(isOnDisk);
+    await Promise.allSettled(stored.map(({ path }) => rm(path, { force: true })));
+    throw error;
+  });
 }
