@@ -41,6 +41,15 @@ onEveryStore((storeOptions) => {
     ]);
   });
 
+  test.each(['ip=192.0.2.1', 'Ann%20Lee'])(
+    'the key %s from an event takes no block',
+    async (key) => {
+      const { act } = await start();
+      const { status, body } = await act('block', { name: 'sms-minute', key, for: '1h' });
+      expect([status, body.message]).toEqual([400, expect.stringContaining('from an event')]);
+    },
+  );
+
   test('a shadow rule takes no block, and points to the enforced rule', async () => {
     const { get, act, read, logs } = await start();
     const search = () => get('/search', { 'x-api-key': API_KEY });

@@ -13,6 +13,7 @@ const MAX_NAMES_PER_KEY = 32;
 const KEYS_REMEMBERED = 50_000;
 /** An entry outlives its counters by this long, for work that is charged when it has ended. */
 const SLACK_MS = 3_600_000;
+/** The entry for a block by hand outlives that block by this long. */
 const RECORD_SLACK_MS = 10_000;
 /** Another instance may have written other limits since, so even a long entry is renewed. */
 const RENEW_EVERY_MS = 300_000;
@@ -182,7 +183,10 @@ export class LimitIndex {
     const write = this.store!.write(name, key, list.id, list.serialize(), forMs)
       .then(
         () => void this.unwritten.delete(entry),
-        () => void this.unwritten.set(entry, key, { size: 1 }),
+        () => {
+          if (expiresAt > this.clock()) this.unwritten.set(entry, key, { size: 1 });
+          else this.unwritten.delete(entry);
+        },
       )
       .finally(() => this.writes.delete(write));
     this.writes.add(write);
