@@ -9,6 +9,8 @@ const config: Config = {
   maxWorkers: Math.max(4, availableParallelism() - 1),
   // Node never frees the modules of a finished suite, so the worker is replaced when it has grown.
   workerIdleMemoryLimit: '1GB',
+  // A worker can take over the default half second to exit on a busy machine.
+  workerGracefulExitTimeout: 3000,
   globalSetup: '<rootDir>/test/support/global-setup.js',
   testSequencer: '<rootDir>/test/support/sequencer.js',
   extensionsToTreatAsEsm: ['.ts'],
