@@ -110,7 +110,7 @@ export class Administration {
   }
 
   /** Gives the limits of the key's last call. While Redis is away, this process's own memory answers. */
-  async lastLimits(rule: Rule, key: string): Promise<Claim[] | undefined> {
+  private async lastLimits(rule: Rule, key: string): Promise<Claim[] | undefined> {
     const { name } = rule.budget;
     const lists = await this.index
       .read(name, key, rule)

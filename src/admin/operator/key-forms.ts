@@ -1,5 +1,6 @@
 // Works out the stored keys that one caller has under different rules.
 import { isDeepStrictEqual } from 'node:util';
+import { isHashedKey } from '../../core/model/key.js';
 import type { Runtime } from '../../nest/runtime.js';
 import type { KeyPart } from '../api.js';
 import type { RuleKey } from './key-states.js';
@@ -7,8 +8,6 @@ import { readStoredKey } from './masking.js';
 import { type TypedKey, withoutPrefixLength } from './request-body.js';
 import { type KnownRule, sourceOf } from './rule-views.js';
 
-/** Events and Redis show a secret key in this form, and an operator may paste it from there. */
-const HASHED_KEY = /^#,?[\w-]{27}$/;
 const ONE_VALUE: readonly KeyPart[] = [{ kind: 'value', label: '' }];
 
 /** What is known of a caller. */
@@ -22,10 +21,6 @@ export interface Caller {
 export interface KeyForm extends RuleKey {
   /** The caller may not have this key at all, so it matters only if something is recorded for it. */
   readonly guessed: boolean;
-}
-
-export function isHashedKey(value: unknown): value is string {
-  return typeof value === 'string' && HASHED_KEY.test(value);
 }
 
 /** Without `typed`, the caller's values are read from its stored key, as far as that is possible. */

@@ -5,11 +5,11 @@ import { BadInputError, quote, StoreUnavailableError, within } from '../../core/
 import { parseUnits } from '../../core/input/parse.js';
 import { qualifiedNameOf } from '../../core/model/budget.js';
 import { parseName } from '../../core/model/settings.js';
-import { looksStored } from '../../core/model/key.js';
+import { isHashedKey, looksStored } from '../../core/model/key.js';
 import type { Runtime } from '../../nest/runtime.js';
 import type { Dated, KeyRow, KeyState, Routes } from '../api.js';
 import type { Statistics } from '../statistics/statistics.js';
-import { callerOf, isHashedKey } from './key-forms.js';
+import { callerOf } from './key-forms.js';
 import { KeySearch } from './key-search.js';
 import { KeyStates } from './key-states.js';
 import { maskKey } from './masking.js';

@@ -58,7 +58,7 @@ export class LimitList {
         const start = window.given?.start ?? window.anchor ?? NO_INSTANT;
         return [rule.serial, max, cost, start, window.given?.end ?? NO_INSTANT];
       });
-      // The copy has no spare capacity, and holds its numbers unboxed.
+      // The copy has no spare capacity.
       lists.set(id, (list = new LimitList(templateOf(quotas), Array.from(numbers))));
     }
     return list;

@@ -24,7 +24,7 @@ export function toUnits(value: unknown, least: number): number | undefined {
 
 /** Works like `toUnits`, but rounds a fraction up. */
 export function toCost(value: unknown, least: number): number | undefined {
-  const cost = DECIMAL.test(wordOf(value)) ? Number(value) : value;
+  const cost = typeof value === 'string' && DECIMAL.test(wordOf(value)) ? Number(value) : value;
   if (typeof cost !== 'number' || Number.isInteger(cost)) return toUnits(cost, least);
   // Binary fractions make 1.1 * 100 a little more than 110, which must not be billed as 111.
   return cost > 0 ? toUnits(Math.ceil(Number(cost.toPrecision(15))), least) : undefined;

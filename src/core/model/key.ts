@@ -39,7 +39,8 @@ const HASH_LENGTH = 27;
 /** Such text needs no trimming or escaping, and is neither an email address nor a phone number. */
 const SIMPLE = /^[\w.:/-]+$/;
 const NOT_PLAIN = /[^\w.@+:/-]/g;
-const HASH_OR_ADDRESS = /^(?:#,?[\w-]{27}|ip=(?:unknown|[\d.]{7,15}|[\da-f:]{2,39}\/\d{1,3}))$/;
+const HASHED = /^#,?[\w-]{27}$/;
+const ADDRESS = /^ip=(?:unknown|[\d.]{7,15}|[\da-f:]{2,39}\/\d{1,3})$/;
 const STORED = /^[\w.@+:/%,=#*-]{1,128}$/;
 /** Marks a hash, an address or everyone. None of these has a spelling. */
 const NO_VALUE = /[#=*]/;
@@ -132,8 +133,13 @@ export function encodeKey(value: unknown, fold: KeyFold = DEFAULT_FOLD): string 
   return escaped && escaped.length <= MAX_PLAIN_LENGTH ? escaped : `#${hashText(text)}`;
 }
 
+/** Whether this is a secret or long key as events and Redis show it. */
+export function isHashedKey(value: unknown): value is string {
+  return typeof value === 'string' && HASHED.test(value);
+}
+
 function isStoredPart(text: string, { secret }: KeyFold = DEFAULT_FOLD): boolean {
-  if (text === EVERYONE || HASH_OR_ADDRESS.test(text)) return true;
+  if (text === EVERYONE || HASHED.test(text) || ADDRESS.test(text)) return true;
   return !secret && text.includes('%') && escapeText(unescapeText(text)) === text;
 }
 
